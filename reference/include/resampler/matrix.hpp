@@ -1,0 +1,116 @@
+#pragma once
+
+#include <cstddef>
+#include <initializer_list>
+#include <span>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "resampler/error.hpp"
+
+namespace resampler {
+
+using std::size_t;
+
+/// An owning row-major table.
+template <class T>
+class Grid {
+ public:
+  Grid() = default;
+  Grid(size_t rows, size_t cols, const T& fill = T{}) : rows_(rows), cols_(cols), cells_(rows * cols, fill) {}
+  Grid(size_t rows, size_t cols, std::vector<T> cells) : rows_(rows), cols_(cols), cells_(std::move(cells)) {
+    if (cells_.size() != rows * cols) throw InputError("a matrix needs rows x columns entries");
+  }
+  Grid(std::initializer_list<std::initializer_list<T>> rows)
+      : rows_(rows.size()), cols_(rows_ == 0 ? 0 : rows.begin()->size()) {
+    for (const auto& row : rows) {
+      if (row.size() != cols_) throw InputError("the rows of a matrix must have one length");
+      cells_.insert(cells_.end(), row);
+    }
+  }
+
+  size_t rows() const { return rows_; }
+  size_t cols() const { return cols_; }
+  T& operator()(size_t row, size_t col) { return cells_[row * cols_ + col]; }
+  const T& operator()(size_t row, size_t col) const { return cells_[row * cols_ + col]; }
+  std::span<T> row(size_t index) { return cells().subspan(index * cols_, cols_); }
+  std::span<const T> row(size_t index) const { return cells().subspan(index * cols_, cols_); }
+  std::span<T> cells() { return cells_; }
+  std::span<const T> cells() const { return cells_; }
+  bool operator==(const Grid&) const = default;
+
+ private:
+  size_t rows_ = 0;
+  size_t cols_ = 0;
+  std::vector<T> cells_;
+};
+
+using Matrix = Grid<double>;
+
+/// Row-major doubles that someone else owns.
+class MatrixView {
+ public:
+  MatrixView() = default;
+  MatrixView(const double* data, size_t rows, size_t cols) : data_(data), rows_(rows), cols_(cols) {}
+  MatrixView(const Matrix& matrix) : MatrixView(matrix.cells().data(), matrix.rows(), matrix.cols()) {}
+
+  size_t rows() const { return rows_; }
+  size_t cols() const { return cols_; }
+  double operator()(size_t row, size_t col) const { return data_[row * cols_ + col]; }
+  std::span<const double> row(size_t index) const { return {data_ + index * cols_, cols_}; }
+  std::span<const double> cells() const { return {data_, rows_ * cols_}; }
+
+ private:
+  const double* data_ = nullptr;
+  size_t rows_ = 0;
+  size_t cols_ = 0;
+};
+
+/// The grid whose entry (row, col) is `entry(row, col)`, evaluated in row-major order.
+template <class F, class T = std::decay_t<std::invoke_result_t<F, size_t, size_t>>>
+Grid<T> tabulate(size_t rows, size_t cols, F entry) {
+  Grid<T> grid(rows, cols);
+  for (size_t row = 0; row < rows; ++row) {
+    for (size_t col = 0; col < cols; ++col) grid(row, col) = entry(row, col);
+  }
+  return grid;
+}
+
+/// Applies `f` entry by entry to grids of one shape.
+template <class F, class First, class... Rest>
+auto entrywise(F f, const First& first, const Rest&... rest) {
+  return tabulate(first.rows(), first.cols(),
+                  [&](size_t i, size_t j) { return f(first(i, j), rest(i, j)...); });
+}
+
+template <class G>
+auto transposed(const G& grid) {
+  return tabulate(grid.cols(), grid.rows(), [&](size_t i, size_t j) { return grid(j, i); });
+}
+
+template <class G>
+auto take_rows(const G& grid, std::span<const size_t> rows) {
+  return tabulate(rows.size(), grid.cols(), [&](size_t i, size_t j) { return grid(rows[i], j); });
+}
+
+template <class G>
+auto column_range(const G& grid, size_t first, size_t count) {
+  return tabulate(grid.rows(), count, [&](size_t i, size_t j) { return grid(i, first + j); });
+}
+
+/// [top; bottom]. An empty top may have any width.
+template <class G>
+auto stacked(const G& top, const G& bottom) {
+  return tabulate(top.rows() + bottom.rows(), bottom.cols(),
+                  [&](size_t i, size_t j) { return i < top.rows() ? top(i, j) : bottom(i - top.rows(), j); });
+}
+
+/// first, first + 1, ..., end - 1.
+inline std::vector<size_t> index_range(size_t first, size_t end) {
+  std::vector<size_t> indices;
+  for (size_t i = first; i < end; ++i) indices.push_back(i);
+  return indices;
+}
+
+}  // namespace resampler

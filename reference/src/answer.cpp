@@ -1,0 +1,78 @@
+#include "resampler/answer.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+
+namespace resampler {
+namespace {
+
+[[noreturn]] void refuse_as_too_large(Entry entry) {
+  throw InputError(fmt::format("output[{}][{}] is 1e11 or more in size, where a double has no four decimals",
+                               entry.row, entry.col));
+}
+
+}  // namespace
+
+std::vector<size_t> PartialAnswer::open_rows() const {
+  std::vector<size_t> rows;
+  for (size_t row = 0; row < units_.rows(); ++row) {
+    if (std::ranges::any_of(units_.row(row), [](const auto& units) { return !units; })) rows.push_back(row);
+  }
+  return rows;
+}
+
+void PartialAnswer::settle(Entry entry, std::int64_t units) {
+  if (std::abs(units) >= static_cast<std::int64_t>(kMaxOutput * kUnitsPerOne)) refuse_as_too_large(entry);
+  units_(entry.row, entry.col) = units;
+}
+
+void PartialAnswer::settle_tie(Entry entry, std::int64_t units_below) {
+  settle(entry, units_below + (units_below & 1));
+  ties_.push_back(entry);
+}
+
+void PartialAnswer::narrow(Entry entry, const Interval& interval) {
+  const auto [hi, lo, radius] = interval;
+  if (!is_open(entry) || !std::isfinite(hi + lo + radius)) return;
+  if (std::abs(hi) > 2 * (kMaxOutput + radius)) refuse_as_too_large(entry);
+
+  // In units, the centre is scaled + tail, with |tail| < 0.4: only the boundary at below + 0.5 can be near.
+  const double scaled = hi * kUnitsPerOne;
+  const double product_error = std::fma(hi, kUnitsPerOne, -scaled);
+  const double tail = product_error + lo * kUnitsPerOne;
+  const double reach = radius * kUnitsPerOne;
+  if (reach > 0.05) return;
+  const double below = std::floor(scaled);
+  const double past_boundary = (scaled - (below + 0.5)) + tail;
+  const double own_rounding = lo == 0 ? 0 : 0x1p-50 * (std::abs(product_error) + std::abs(lo * kUnitsPerOne));
+  if (std::abs(past_boundary) > (reach + own_rounding) * (1 + 0x1p-48)) {
+    settle(entry, static_cast<std::int64_t>(below) + (past_boundary > 0 ? 1 : 0));
+  } else if (radius == 0 && lo == 0) {
+    settle_tie(entry, static_cast<std::int64_t>(below));
+  }
+}
+
+void PartialAnswer::narrow(std::span<const size_t> rows, const Enclosure& enclosure) {
+  for (size_t i = 0; i < rows.size(); ++i) {
+    for (size_t col = 0; col < enclosure.cols(); ++col) narrow({rows[i], col}, enclosure(i, col));
+  }
+}
+
+Answer PartialAnswer::finish() const {
+  const auto to_double = [](const auto& units) { return static_cast<double>(units.value()) / kUnitsPerOne; };
+  Answer answer{entrywise(to_double, units_), ties_};
+  std::ranges::sort(answer.ties,
+                    [](Entry a, Entry b) { return std::tie(a.row, a.col) < std::tie(b.row, b.col); });
+  return answer;
+}
+
+Answer round_exactly(MatrixView values) {
+  PartialAnswer answer(values.rows(), values.cols());
+  answer.narrow(index_range(0, values.rows()), entrywise([](double x) { return Interval{x}; }, values));
+  return answer.finish();
+}
+
+}  // namespace resampler

@@ -1,0 +1,86 @@
+#include "resampler/reference.hpp"
+
+#include <cfloat>
+
+#include "ball.hpp"
+#include "formula.hpp"
+
+namespace resampler {
+namespace {
+
+/// An entry known to be this close to a boundary is a tie. It is below the smallest double, so that no
+/// single input is too small to decide the side.
+constexpr Bound kTieRadius = 1e-340L;
+
+/// Calls `attempt(Ball)` with more and more digits until it succeeds. Scores stay below 1e1245 and values
+/// below 1e940, so the last step reaches kTieRadius for any finite input.
+template <class F>
+void raise_precision_until(const Problem& problem, F attempt) {
+  const DefaultFloatEnvironment environment;
+  problem.require_finite();
+  if (attempt(Ball<50>{}) || attempt(Ball<400>{}) || attempt(Ball<2600>{})) return;
+  throw std::logic_error("the reference ran out of precision");
+}
+
+template <class Ball>
+void narrow(PartialAnswer& answer, Entry entry, const Ball& value) {
+  using Real = typename Ball::Real;
+  if (!answer.is_open(entry) || !(value.radius() < 1e-6L)) return;
+  const Real limit(
+      static_cast<std::int64_t>(2 * kMaxOutput));  // Past the limit, and still an int64 in units.
+  const Real units = std::clamp<Real>(value.mid, -limit, limit) * static_cast<int>(kUnitsPerOne);
+  const auto below = floor(units).template convert_to<std::int64_t>();
+  const Real past_boundary = (units - below) * 2 - 1;  // In half units.
+  const Bound reach = 2 * kUnitsPerOne * (value.radius() + Ball::kEpsilon * (1 + value.size));
+  // Nearly every entry is far from its boundary, and converting a bound is slow.
+  if ((reach < 1e-9L && abs(past_boundary) * 100'000'000 > 1) || abs(past_boundary) > Real(reach)) {
+    answer.settle(entry, below + (past_boundary > 0 ? 1 : 0));
+  } else if (value.radius() < kTieRadius) {
+    answer.settle_tie(entry, below);
+  }
+}
+
+template <class Ball>
+Interval to_interval(const Ball& value) {
+  const auto rough = value.mid.template convert_to<double>();  // Boost can be an ulp off.
+  if (!std::isfinite(rough)) return {rough, 0, HUGE_VAL};
+  const auto rest = (value.mid - Ball::to_real(rough)).template convert_to<double>();
+  const double hi = rough + rest;
+  return {hi, rest - (hi - rough),
+          static_cast<double>(value.radius()) + 0x1p-102 * std::abs(hi) + 4 * DBL_MIN};
+}
+
+}  // namespace
+
+void settle_with_reference(const Problem& problem, PartialAnswer& answer) {
+  raise_precision_until(problem, [&]<class Ball>(const Ball&) {
+    const std::vector<size_t> rows = answer.open_rows();
+    if (rows.empty()) return true;
+    const Grid<Ball> values = formula<Ball>(problem, rows);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      for (size_t col = 0; col < values.cols(); ++col) narrow(answer, {rows[i], col}, values(i, col));
+    }
+    return answer.open_rows().empty();
+  });
+}
+
+Answer reference_answer(const Problem& problem) {
+  const DefaultFloatEnvironment environment;
+  PartialAnswer answer(problem.shape().latents, problem.shape().width);
+  settle_with_reference(problem, answer);
+  return answer.finish();
+}
+
+Enclosure reference_enclosure(const Problem& problem) {
+  Enclosure enclosure;
+  raise_precision_until(problem, [&]<class Ball>(const Ball&) {
+    const Grid<Ball> values = formula<Ball>(problem, index_range(0, problem.shape().latents));
+    enclosure = entrywise(to_interval<Ball>, values);
+    return std::ranges::equal(values.cells(), enclosure.cells(), [](const Ball& value, const Interval& near) {
+      return value.radius() < 0x1p-102L * std::min(std::abs(near.hi), DBL_MAX) + DBL_MIN;
+    });
+  });
+  return enclosure;
+}
+
+}  // namespace resampler
