@@ -1,0 +1,20 @@
+#pragma once
+
+#include "resampler/answer.hpp"
+#include "resampler/fast.hpp"
+
+namespace resampler {
+
+/// The same answer as reference_answer, at nearly the fast engine's speed. Throws InputError.
+Answer proven_answer(const Problem& problem, const FastOptions& options = {});
+
+enum class Precision { kDouble, kDoubleDouble };
+
+/// Intervals that hold the true values, by the bound of docs/proof.md. Where doubles overflow, they say
+/// nothing.
+Enclosure enclose(const Problem& problem, Precision precision, const FastOptions& options = {});
+
+/// An interval around each entry of fast_forward's own result that holds the true value.
+Enclosure enclose_fast_forward(const Problem& problem, const FastOptions& options = {});
+
+}  // namespace resampler

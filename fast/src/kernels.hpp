@@ -1,0 +1,78 @@
+#pragma once
+
+#include <algorithm>
+
+#include "resampler/matrix.hpp"
+
+// The SIMD building blocks. Inputs are only ever broadcast, straight from where the caller keeps them.
+// Intermediates are kept transposed, one query to a lane, so each product's result is the next one's operand,
+// the softmax needs no reduction across lanes, and no result depends on how queries are shared among threads.
+namespace resampler::kernels {
+
+/// The most doubles in a vector on any target. Kernels read and write whole vectors.
+inline constexpr size_t kMaxLanes = 8;
+/// Products are summed in blocks of at most this many terms.
+inline constexpr size_t kDepthBlock = 128;
+
+constexpr size_t ceil_div(size_t n, size_t divisor) { return (n + divisor - 1) / divisor; }
+constexpr size_t round_up(size_t n, size_t multiple) { return ceil_div(n, multiple) * multiple; }
+/// The size that cuts n into nearly equal parts of at most `most`, in multiples of `grain` where it can.
+constexpr size_t even_part(size_t n, size_t most, size_t grain) {
+  return n <= most ? n : std::min(most, round_up(ceil_div(n, ceil_div(n, most)), grain));
+}
+
+/// The left factor of a product, rows x depth. One of the two steps is 1.
+struct Operand {
+  const double* data;
+  size_t rows, depth;
+  size_t row_step, depth_step;
+
+  static Operand of(MatrixView m) { return {m.cells().data(), m.rows(), m.cols(), m.cols(), 1}; }
+  Operand transposed() const { return {data, depth, rows, depth_step, row_step}; }
+  Operand take_rows(size_t first, size_t count) const {
+    return {data + first * row_step, count, depth, row_step, depth_step};
+  }
+  Operand take_depth(size_t first, size_t count) const {
+    return transposed().take_rows(first, count).transposed();
+  }
+};
+
+/// Row-major scratch with room for a spare vector after each row. With `lo` it holds double-doubles.
+struct Panel {
+  double* hi = nullptr;
+  double* lo = nullptr;
+  size_t stride = 0;
+
+  Panel at(size_t row, size_t col) const {
+    const size_t offset = row * stride + col;
+    return {hi + offset, lo != nullptr ? lo + offset : nullptr, stride};
+  }
+  /// The same numbers rounded to double.
+  Panel rounded() const { return {hi, nullptr, stride}; }
+  Operand as_operand(size_t rows, size_t depth) const { return {hi, rows, depth, stride, 1}; }
+};
+
+enum class Write { kReplace, kAdd };
+
+/// c = a b, or c += a b, over `cols` columns; in double-double if c is.
+void multiply(const Operand& a, const Panel& b, const Panel& c, size_t cols, Write write = Write::kReplace);
+
+/// The running softmax of each column: rows of a Panel.
+enum SoftmaxRow : size_t { kTop, kTotal, kFactor, kSoftmaxRows };
+
+/// Turns a block of raw scores (keys x cols) into weights exp((score - top) / sqrt(head_width)), and adds
+/// them to the totals. Leaves in kFactor what earlier sums must be multiplied by. A score that is not finite
+/// makes its column's total NaN.
+void fold_scores(const Panel& scores, size_t keys, size_t cols, size_t head_width, const Panel& softmax,
+                 Write write);
+
+/// Sets kFactor to 1 / kTotal.
+void invert_totals(const Panel& softmax, size_t cols);
+
+/// to(row, col) = from(row, col) * kFactor(col).
+void apply_factor(const Panel& from, const Panel& to, size_t rows, size_t cols, const Panel& softmax);
+
+/// sums[row] = the sum of the squares in that row of `a`.
+void sum_squares(const Operand& a, double* sums);
+
+}  // namespace resampler::kernels

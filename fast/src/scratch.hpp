@@ -1,0 +1,54 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+
+#include "kernels.hpp"
+
+namespace resampler {
+
+/// Zeroed panels cut from one allocation, which the allocator can hand back without fresh page faults.
+class Scratch {
+ public:
+  /// Calls `lay_out(*this)` twice: to measure, then to cut.
+  template <class F>
+  explicit Scratch(F lay_out) {
+    lay_out(*this);
+    memory_ = std::make_unique<double[]>(used_ + kLine);
+    used_ = (kLine - reinterpret_cast<std::uintptr_t>(memory_.get()) / sizeof(double) % kLine) % kLine;
+    lay_out(*this);
+  }
+
+  kernels::Panel take(size_t rows, size_t cols, bool double_double = false) {
+    // An odd number of cache lines to a row spreads a column over all the cache's sets.
+    const size_t stride = (kernels::ceil_div(cols + kernels::kMaxLanes - 1, kLine) | 1) * kLine;
+    double* hi = cut(rows * stride);
+    return {hi, double_double ? cut(rows * stride) : nullptr, stride};
+  }
+
+ private:
+  static constexpr size_t kLine = 8;
+
+  double* cut(size_t count) {
+    used_ += count;
+    return memory_ ? memory_.get() + used_ - count : nullptr;
+  }
+
+  std::unique_ptr<double[]> memory_;
+  size_t used_ = 0;
+};
+
+/// to(k, row) = from(row, k).
+inline void transpose_into(const kernels::Operand& from, const kernels::Panel& to) {
+  constexpr size_t kRowsAtOnce = 8;  // Fills a cache line of `to` at each step.
+  for (size_t first = 0; first < from.rows; first += kRowsAtOnce) {
+    const size_t end = std::min(from.rows, first + kRowsAtOnce);
+    for (size_t k = 0; k < from.depth; ++k) {
+      for (size_t row = first; row < end; ++row)
+        to.hi[k * to.stride + row] = from.data[row * from.row_step + k];
+    }
+  }
+}
+
+}  // namespace resampler

@@ -1,0 +1,37 @@
+#include "resampler/simd.hpp"
+
+#include <hwy/targets.h>
+
+#include <algorithm>
+
+#include "resampler/error.hpp"
+
+namespace resampler {
+namespace {
+
+/// Asked once: while a target is forced, Highway reports only that one.
+const std::vector<std::int64_t>& target_bits() {
+  static const std::vector<std::int64_t> bits = hwy::SupportedAndGeneratedTargets();
+  return bits;
+}
+
+}  // namespace
+
+const std::vector<std::string>& simd_targets() {
+  static const std::vector<std::string> names = [] {
+    std::vector<std::string> found;
+    std::ranges::transform(target_bits(), std::back_inserter(found), hwy::TargetName);
+    return found;
+  }();
+  return names;
+}
+
+ForcedSimdTarget::ForcedSimdTarget(const std::string& name) {
+  const auto target = std::ranges::find(target_bits(), name, hwy::TargetName);
+  if (target == target_bits().end()) throw InputError("this CPU does not run the SIMD target " + name);
+  hwy::SetSupportedTargetsForTest(*target);
+}
+
+ForcedSimdTarget::~ForcedSimdTarget() { hwy::SetSupportedTargetsForTest(0); }
+
+}  // namespace resampler
