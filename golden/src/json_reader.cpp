@@ -1,0 +1,258 @@
+// Cases and outputs as JSON, read by events: no tree is built, and a limit stops the reading at once.
+#include <charconv>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "reading.hpp"
+#include "resampler/case_file.hpp"
+#include "resampler/execution.hpp"
+
+namespace resampler {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr size_t kMaxNesting = 64;
+
+struct Event {
+  enum Kind { kOpenList, kCloseList, kOpenObject, kCloseObject, kKey, kNumber, kNull, kOther } kind;
+  std::string_view text;  ///< As JSON, but for a key.
+  double number = 0;
+};
+
+class MatrixReader {
+ public:
+  /// `index` is the place in kMatrixNames; without one, this is an output, which may hold NaN.
+  explicit MatrixReader(std::optional<size_t> index) : index_(index) {}
+
+  /// True once the matrix is complete.
+  bool take(const Event& event) {
+    if (depth_ == 2 && (event.kind == Event::kNumber || (event.kind == Event::kNull && !index_))) {
+      cells_.push_back(event.kind == Event::kNumber ? event.number : NAN);
+      if (++col_ > kMaxWidth && index_) require_within_limits(*index_, row_, col_);
+    } else if (event.kind == Event::kOpenList && depth_ < 2) {
+      ++depth_;
+    } else if (event.kind == Event::kCloseList) {
+      if (depth_ == 2) end_row();
+      return --depth_ == 0;
+    } else {
+      const std::string found = event.kind == Event::kOpenList     ? "a list, nested too deeply"
+                                : event.kind == Event::kOpenObject ? "an object"
+                                                                   : excerpt(event.text);
+      constexpr std::array kExpected{"a list of rows", "a row (a list of numbers)", "a number"};
+      throw NotAMatrix(
+          fmt::format("{}: expected {}, found {}", position(depth_), kExpected.at(depth_), found));
+    }
+    return false;
+  }
+
+  std::string position() const { return position(depth_); }
+  Matrix finish() { return {row_, cols_, std::move(cells_)}; }
+
+ private:
+  std::string position(size_t depth) const {
+    std::string text(index_ ? kMatrixNames.at(*index_) : "output");
+    if (depth > 0) text += fmt::format("[{}]", row_);
+    if (depth > 1) text += fmt::format("[{}]", col_);
+    return text;
+  }
+
+  void end_row() {
+    if (row_ > 0 && col_ != cols_) {
+      throw NotAMatrix(fmt::format("{}: row has {} entries, but row 0 has {}", position(1), col_, cols_));
+    }
+    cols_ = std::exchange(col_, 0);
+    ++row_;
+    if (index_) require_within_limits(*index_, row_, cols_);
+    checkpoint();
+  }
+
+  std::optional<size_t> index_;
+  std::vector<double> cells_;
+  size_t depth_ = 0, row_ = 0, col_ = 0, cols_ = 0;
+};
+
+/// Writes a value back as text. Numbers keep their spelling, so a user's extra keys lose nothing.
+class TextReader {
+ public:
+  bool take(const Event& event) {
+    const bool closes = event.kind == Event::kCloseList || event.kind == Event::kCloseObject;
+    const bool opens = event.kind == Event::kOpenList || event.kind == Event::kOpenObject;
+    if (after_value_ && !closes) text_ += ", ";
+    text_ += event.kind == Event::kKey ? json_string(event.text) + ": " : std::string(event.text);
+    after_value_ = !opens && event.kind != Event::kKey;
+    if (opens && ++depth_ > kMaxNesting)
+      throw InputError(fmt::format("nested more than {} deep", kMaxNesting));
+    if (closes) --depth_;
+    return depth_ == 0;
+  }
+
+  std::string finish() { return std::move(text_); }
+
+ private:
+  std::string text_;
+  size_t depth_ = 0;
+  bool after_value_ = false;
+};
+
+class CaseReader {
+ public:
+  void take(const Event& event) {
+    if (matrix_) {
+      if (!matrix_->take(event)) return;
+      parts_.matrix(matrix_index_) = matrix_->finish();
+      matrix_.reset();
+    } else if (text_) {
+      if (!naming_file(position(), [&] { return text_->take(event); })) return;
+      fields_.back().json = text_->finish();
+      text_.reset();
+    } else if (event.kind == Event::kKey) {
+      start_field(event.text);
+    } else if (event.kind != Event::kOpenObject && event.kind != Event::kCloseObject) {
+      throw InputError("a case is one JSON object with latents, feats, Wq, Wk, Wv, Wo and num_heads");
+    }
+  }
+
+  std::string position() const { return matrix_ ? matrix_->position() : text_ ? field_name_ : ""; }
+
+  CaseFile finish(std::optional<size_t> given_heads) {
+    std::optional<size_t> heads;
+    if (const auto field = std::ranges::find(fields_, "num_heads", &Field::key); field != fields_.end()) {
+      heads = parse_head_count(field->json);
+      fields_.erase(field);
+    }
+    return {parts_.finish(heads, given_heads), std::move(fields_)};
+  }
+
+ private:
+  void start_field(std::string_view key) {
+    if (const auto index = parts_.claim_matrix(key)) {
+      matrix_.emplace(matrix_index_ = *index);
+      return;
+    }
+    static const std::set<std::string> ours{"num_heads", "format", "why", "expected", "ties"};
+    const std::string name = ours.contains(lower_case(key)) ? lower_case(key) : std::string(key);
+    field_name_ = excerpt(name);
+    if (!keys_.insert(name).second) throw InputError(field_name_ + ": is given twice");
+    fields_.push_back({name, ""});
+    text_.emplace();
+  }
+
+  CaseParts parts_;
+  std::vector<Field> fields_;
+  std::set<std::string> keys_;
+  std::optional<MatrixReader> matrix_;
+  size_t matrix_index_ = 0;
+  std::optional<TextReader> text_;
+  std::string field_name_;
+};
+
+/// The length of the NaN or infinity that `text` starts with, in any language's spelling, or 0.
+size_t non_finite_length(std::string_view text) {
+  const size_t sign = text.starts_with('-') || text.starts_with('+') ? 1 : 0;
+  const std::string word = lower_case(text.substr(sign, 8));
+  return word == "infinity" ? sign + 8 : word.starts_with("nan") || word.starts_with("inf") ? sign + 3 : 0;
+}
+
+/// Turns nlohmann's callbacks into Events, and its errors into ours.
+template <class Reader>
+struct Events {
+  Reader& reader;
+  std::string_view source;
+
+  bool send(const Event& event) {
+    reader.take(event);
+    return true;
+  }
+  bool null() { return send({Event::kNull, "null"}); }
+  bool boolean(bool value) { return send({Event::kOther, value ? "true" : "false"}); }
+  bool number_integer(std::int64_t n) {
+    return send({Event::kNumber, std::to_string(n), static_cast<double>(n)});
+  }
+  bool number_unsigned(std::uint64_t n) {
+    return send({Event::kNumber, std::to_string(n), static_cast<double>(n)});
+  }
+  bool number_float(double value, const std::string& text) { return send({Event::kNumber, text, value}); }
+  bool string(const std::string& value) { return send({Event::kOther, json_string(value)}); }
+  static bool binary(const Json::binary_t& /*never in JSON*/) { return false; }
+  bool key(const std::string& name) { return send({Event::kKey, name}); }
+  bool start_object(size_t /*size*/) { return send({Event::kOpenObject, "{"}); }
+  bool end_object() { return send({Event::kCloseObject, "}"}); }
+  bool start_array(size_t /*size*/) { return send({Event::kOpenList, "["}); }
+  bool end_array() { return send({Event::kCloseList, "]"}); }
+
+  bool parse_error(size_t end, const std::string& /*token*/, const Json::exception& error) {
+    constexpr int kNumberOverflow = 406;
+    const std::string_view before = source.substr(0, end == 0 ? 0 : end - 1);
+    const size_t word_start = before.find_last_of("[,: \t\r\n") + 1;
+    const std::string_view word =
+        source.substr(word_start, source.find_first_of("],} \t\r\n", word_start) - word_start);
+    std::string cause = error.what();
+    if (error.id == kNumberOverflow || (!word.empty() && non_finite_length(word) == word.size())) {
+      cause = excerpt(word) + " is not a finite number";
+    } else if (end > source.size()) {
+      cause = "the JSON ends too soon; is the file cut short?";
+    } else {
+      cause = cause.substr(cause.find(" - ") + 3);
+      cause = fmt::format("not valid JSON near '{}': {}", excerpt(word),
+                          excerpt(cause.substr(0, cause.find("; last read"))));
+    }
+    const std::string position = reader.position();
+    throw InputError(fmt::format("{}{}{} (line {}, column {})", position, position.empty() ? "" : ": ", cause,
+                                 std::ranges::count(before, '\n') + 1,
+                                 before.size() - (before.rfind('\n') + 1) + 1));
+  }
+};
+
+template <class Reader>
+void read_events(std::string_view text, Reader& reader) {
+  if (const size_t nul = text.find('\0');
+      nul != std::string_view::npos) {  // nlohmann would stop there silently.
+    throw InputError(
+        fmt::format("byte {} is NUL, so this is not UTF-8 JSON; if it is UTF-16, save it as UTF-8", nul));
+  }
+  if (text.find_first_not_of(" \t\r\n\xef\xbb\xbf") == std::string_view::npos) throw InputError("is empty");
+  const DefaultFloatEnvironment nearest_doubles;
+  Events<Reader> events{reader, text};
+  Json::sax_parse(text, &events);
+}
+
+}  // namespace
+
+size_t parse_head_count(std::string_view text) {
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc{} || end != text.end()) {
+    throw InputError(fmt::format("num_heads: expected a whole number, found {}", excerpt(text)));
+  }
+  return to_head_count(value);
+}
+
+CaseFile parse_json_case(std::string_view text, std::optional<size_t> heads) {
+  CaseReader reader;
+  read_events(text, reader);
+  return reader.finish(heads);
+}
+
+Matrix parse_json_matrix(std::string_view text, size_t index) {
+  MatrixReader reader(index);
+  read_events(text, reader);
+  return reader.finish();
+}
+
+Matrix parse_json_output(std::string_view text) {
+  std::string json;
+  json.reserve(text.size());
+  for (size_t i = 0; i < text.size();) {
+    const bool starts_entry =
+        i > 0 && std::string_view("[, \t\n").find(text[i - 1]) != std::string_view::npos;
+    const size_t length = starts_entry ? non_finite_length(text.substr(i)) : 0;
+    json += length > 0 ? "null" : text.substr(i, 1);
+    i += std::max<size_t>(length, 1);
+  }
+  MatrixReader reader(std::nullopt);
+  read_events(json, reader);
+  return reader.finish();
+}
+
+}  // namespace resampler
