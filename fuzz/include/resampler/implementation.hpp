@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "resampler/files.hpp"
+#include "resampler/problem.hpp"
+
+namespace resampler {
+
+/// What an implementation did with one case.
+struct Reply {
+  enum Kind { kOutput, kNoOutput, kException, kCrash, kTimeout } kind = kOutput;
+  Matrix output = {};
+  std::string fault = {};              ///< Unless kOutput: what happened, to follow "it".
+  std::string detail = {};             ///< A traceback, or the end of stderr.
+  std::string changed_arguments = {};  ///< Their names, if it changed any.
+};
+
+/// The code under test.
+struct Implementation {
+  std::string name;
+  std::function<Reply(const Case&)> run;
+  /// Forgets earlier calls. Empty if that is impossible, as in this process.
+  std::function<void()> restart = {};
+  /// What follows the options of `check` on a command line that runs it; empty if none does.
+  std::vector<std::string> command_words = {};
+};
+
+// These two start a process at the first case and after each fault, and kill its group when done.
+// `timeout` is in seconds for each case. They throw InputError if the program or the file cannot be opened.
+
+/// A program that speaks the line protocol.
+Implementation command_implementation(const std::vector<std::string>& command, double timeout);
+
+/// A Python file that defines resampler_forward.
+Implementation python_implementation(const Path& file, const std::string& interpreter, double timeout);
+
+/// For a program whose only children are implementations. When it goes, it kills all the program's
+/// descendants, also those that left their process group.
+class DescendantReaper {
+ public:
+  DescendantReaper();
+  ~DescendantReaper();
+  DescendantReaper(const DescendantReaper&) = delete;
+  DescendantReaper& operator=(const DescendantReaper&) = delete;
+};
+
+}  // namespace resampler

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "resampler/files.hpp"
+#include "resampler/judge.hpp"
+
+namespace resampler {
+
+/// The values are the command's exit codes.
+enum class Verdict { kPass = 0, kFail = 1, kInconclusive = 3 };
+
+/// A mistake that reproduces the implementation's outputs.
+struct Finding {
+  std::string name;
+  std::string explanation;
+};
+
+struct CaseResult {
+  std::string name;
+  std::string_view family;
+  Shape shape;
+  std::string failure;  ///< Empty for a pass.
+};
+
+struct Counterexample {
+  std::string origin;  ///< The case that it is, or was shrunk from.
+  Case arguments;
+  Matrix expected;
+  Matrix got;           ///< Empty if there was no output.
+  std::string failure;  ///< To follow "it".
+  std::string detail;   ///< A traceback, or the end of stderr.
+  std::optional<Path> file = std::nullopt;
+  std::string replay = {};  ///< A command line.
+};
+
+struct Report {
+  Verdict verdict = Verdict::kPass;
+  std::string subject;
+  Contract contract;
+  std::optional<std::uint64_t> seed;
+  std::vector<CaseResult> cases;
+  size_t skipped = 0;  ///< Goldens outside the shape limits, or beyond the type.
+
+  std::vector<Finding> findings;
+  std::vector<std::string> notes;
+  std::optional<Counterexample> counterexample;
+  std::string mapped_case;  ///< The case that `error_map` shows.
+  Matrix error_map;         ///< Judgement::used.
+
+  double allowance_used = 0;               ///< The most, over passing cases.
+  std::vector<std::string> not_exposable;  ///< After a pass: catalogued mistakes that would have passed too.
+
+  bool passed() const { return verdict == Verdict::kPass; }
+  size_t failures() const;
+  std::vector<std::string> mistakes() const;
+};
+
+std::string_view to_string(Verdict verdict);
+
+/// For a person; about one screen.
+std::string to_text(const Report& report, bool colour = false);
+std::string to_json(const Report& report);
+std::string to_junit(const Report& report);
+
+}  // namespace resampler

@@ -1,0 +1,44 @@
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <fstream>
+#include <sstream>
+
+#include "resampler/implementation.hpp"
+
+namespace resampler {
+namespace {
+
+std::vector<pid_t> children() {
+  std::vector<pid_t> found;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
+    std::string stat;  // "pid (name) state parent ..."
+    std::getline(std::ifstream(entry.path() / "stat"), stat, '\0');
+    char state = 0;
+    pid_t parent = 0;
+    std::istringstream(stat.substr(stat.rfind(')') + 1)) >> state >> parent;
+    if (parent == getpid()) found.push_back(std::stoi(stat));
+  }
+  return found;
+}
+
+}  // namespace
+
+DescendantReaper::DescendantReaper() { prctl(PR_SET_CHILD_SUBREAPER, 1); }
+
+// Orphans become our children, so killing children until there are none gets them all.
+DescendantReaper::~DescendantReaper() {
+  for (bool killed = true; killed && waitpid(-1, nullptr, WNOHANG) >= 0;) {
+    killed = false;
+    for (const pid_t child : children()) {
+      if (kill(child, SIGKILL) != 0) continue;
+      waitpid(child, nullptr, 0);
+      killed = true;
+    }
+  }
+}
+
+}  // namespace resampler

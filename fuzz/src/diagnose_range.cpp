@@ -1,0 +1,67 @@
+// An exp that overflows or underflows leaves no values to reproduce, so this matches where the failures are.
+#include <algorithm>
+
+#include "diagnose.hpp"
+
+namespace resampler {
+namespace {
+
+bool is_broken(Trial::Symptom symptom) {
+  return symptom == Trial::kNotFinite || symptom == Trial::kException;
+}
+
+/// Whether every failing row has a head whose top score is out of exp's reach, from 0 or from the case's top.
+bool only_extreme_rows_fail(const Trial& trial, double reach) {
+  const Matrix& tops = trial.correct.top_scores;
+  const double highest = std::ranges::max(tops.cells());
+  const auto extreme = [&](double top) { return std::abs(top) > reach || highest - top > reach; };
+  if (trial.symptom() == Trial::kException) return std::ranges::any_of(tops.cells(), extreme);
+  if (trial.symptom() != Trial::kNotFinite && trial.symptom() != Trial::kWrongValues) return false;
+  for (size_t row = 0; row < tops.rows(); ++row) {
+    if (std::ranges::max(trial.judgement.used.row(row)) > 1 && std::ranges::none_of(tops.row(row), extreme))
+      return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Trials explain_range(const Trials& evidence, std::span<const Outcome> outcomes, Diagnosis& diagnosis) {
+  if (evidence.empty()) return evidence;
+  // A little short of where exp, or a sum of exps, leaves float32; float16 ends at 11.
+  const double reach = evidence[0]->contract.arithmetic() == Dtype::kFloat16 ? 2 : 78;
+  constexpr double kPastEveryType = 750;
+  bool overflows = false;
+  bool survives_high = false;
+  size_t broken = 0;
+  for (const Outcome& o : outcomes) {
+    survives_high |=
+        o.highest_top > kPastEveryType && o.lowest_top > o.highest_top - reach && !is_broken(o.symptom);
+    if (!is_broken(o.symptom)) continue;
+    const bool low = o.lowest_top < -reach || o.highest_top - o.lowest_top > reach;
+    if (!low && o.highest_top <= reach) return evidence;
+    overflows |= !low;
+    ++broken;
+  }
+  // If some huge scores survive and others do not, something other than exp overflows.
+  if (broken == 0 || (overflows && survives_high)) return evidence;
+  Trials unexplained;
+  for (const auto& trial : evidence) {
+    if (only_extreme_rows_fail(*trial, reach)) continue;
+    if (is_broken(trial->symptom())) return evidence;
+    unexplained.push_back(trial);
+  }
+  if (broken == 1 &&
+      std::ranges::any_of(outcomes, [](const Outcome& o) { return o.symptom == Trial::kException; }))
+    return evidence;
+  diagnosis.add(
+      "softmax-range",
+      overflows || !survives_high
+          ? "it breaks only where a score is beyond the range of exp; subtract each row's maximum before exp"
+          : "it breaks only where a row's scores are all far below zero or below another row's; subtract "
+            "each "
+            "row's own maximum, starting from -inf");
+  return unexplained;
+}
+
+}  // namespace resampler

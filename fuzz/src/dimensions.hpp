@@ -1,0 +1,25 @@
+#pragma once
+
+#include "resampler/shape_limits.hpp"
+
+namespace resampler {
+
+struct Dimension {
+  std::string_view name, option;
+  size_t Shape::*size;
+  std::optional<Sizes> ShapeLimits::*limit;
+
+  /// The allowed size nearest to `wanted`.
+  size_t allowed(const ShapeLimits& limits, size_t wanted) const {
+    return (limits.*limit).value_or(Sizes(1, SIZE_MAX)).nearest(wanted);
+  }
+};
+
+inline constexpr std::array<Dimension, 5> kDimensions{
+    {{"latents", "--n-latents", &Shape::latents, &ShapeLimits::latents},
+     {"feats", "--n-feats", &Shape::feats, &ShapeLimits::feats},
+     {"heads", "--heads", &Shape::heads, &ShapeLimits::heads},
+     {"head width", "--head-width", &Shape::head_width, &ShapeLimits::head_width},
+     {"d", "--width", &Shape::width, &ShapeLimits::width}}};
+
+}  // namespace resampler

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "trial.hpp"
+
+namespace resampler {
+
+/// Tracks what a pass is worth: which wrong implementations these cases would have failed.
+class Exposure {
+ public:
+  Exposure();
+
+  void add(const Trial& passed);
+
+  /// Catalogued mistakes that would have passed every case.
+  std::vector<std::string> unexposed(const Contract& contract) const;
+  /// What a lazy implementation could have done and passed all the same, or nothing.
+  std::string blind_spot() const;
+
+ private:
+  struct Shortcut {
+    bool matters = false;  ///< Its output was not simply the true one.
+    bool exposed = false;
+  };
+
+  enum State : char { kHidden, kExposed };
+  std::vector<State> mistakes_;
+  Shortcut no_attention_, no_scores_;
+  bool only_exact_digits_ = true;
+  bool unbounded_ = true;  ///< Every case had an entry with no finite allowance.
+};
+
+}  // namespace resampler

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "diagnose.hpp"
+#include "exposure.hpp"
+
+namespace resampler {
+
+/// Gathers judged cases into a report. `check` and `compare` differ only in where the cases come from.
+class Tally {
+ public:
+  Tally(std::string subject, const Contract& contract);
+
+  void add(const std::shared_ptr<const Trial>& trial, std::string_view family);
+
+  /// A varied few of the failing cases, from the smallest up.
+  const Trials& evidence() const { return evidence_; }
+  Diagnosis diagnose() const { return resampler::diagnose(evidence_, outcomes_); }
+
+  Report passed() const;
+  /// `shown` is the failing case that the report prints.
+  Report failed(const Diagnosis& diagnosis, const Trial& shown) const;
+
+ private:
+  Report report_;
+  std::vector<Outcome> outcomes_;
+  Trials evidence_;
+  size_t evidence_numbers_ = 0;
+  Exposure exposure_;
+};
+
+}  // namespace resampler
