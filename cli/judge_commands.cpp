@@ -24,7 +24,7 @@ int publish(const Report& report, const Settings& settings) {
     if (file == "-") return print(format(report));
     if (!file.empty()) write_atomically(file, format(report));
   };
-  if (settings.json_report != "-" && settings.junit_report != "-") print(to_text(report, wants_colour()));
+  if (settings.json_report != "-" && settings.junit_report != "-") print(to_text(report, stdout_style()));
   deliver(settings.json_report, to_json);
   deliver(settings.junit_report, to_junit);
   return static_cast<int>(report.verdict);

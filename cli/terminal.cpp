@@ -1,6 +1,7 @@
 #include "terminal.hpp"
 
 #include <fmt/core.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -31,9 +32,11 @@ void print(std::string_view text) {
   }
 }
 
-bool wants_colour() {
+TextStyle stdout_style() {
+  winsize size{};
+  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0) return {};
   const char* no_colour = std::getenv("NO_COLOR");
-  return isatty(STDOUT_FILENO) != 0 && (no_colour == nullptr || *no_colour == '\0');
+  return {std::max<size_t>(size.ws_col, 60), no_colour == nullptr || *no_colour == '\0'};
 }
 
 void defer_signals() {

@@ -4,13 +4,15 @@
 #include <string_view>
 
 #include "resampler/execution.hpp"
+#include "resampler/report.hpp"
 
 namespace resampler::cli {
 
 /// Writes to stdout. Throws InputError if that fails, as on a full disk.
 void print(std::string_view text);
 
-bool wants_colour();
+/// Wrapped and coloured only on a terminal.
+TextStyle stdout_style();
 
 /// Thrown from the work's checkpoints after a signal that `defer_signals` caught.
 struct Interrupted {};

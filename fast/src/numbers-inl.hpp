@@ -106,16 +106,16 @@ HWY_INLINE Pair Pair::inverse_sqrt(double n) {
 /// most 2^-92, the series is cut at r^21 / 21! < 2^-97, and Horner's rule adds under 2^-96.
 HWY_INLINE Pair exp(Pair x) {
   constexpr int kDegree = 20;
+  constexpr int kPairTerms = 12;  // The rest is under 2^-46, so doubles err by under 2^-97 there.
   constexpr double kFactorial = 2432902008176640000.0;  // 20!, like every 20! / n!, is exact in a double.
   const Vec floor = splat(-600);
   const Vec k = hn::Round(hn::Mul(hn::Max(x.hi, floor), splat(1.4426950408889634)));
   const Pair r = x + Pair::from(k) * Pair{splat(-0x1.62e42fefa39efp-1), splat(-0x1.abc9e3b39803fp-56)};
-  Pair sum = Pair::from(splat(1));
+  Vec tail = splat(1);
   double coefficient = 1;
-  for (int n = kDegree; n > 0; --n) {
-    coefficient *= n;
-    sum = sum * r + Pair::from(splat(coefficient));
-  }
+  for (int n = kDegree; n > kPairTerms; --n) tail = fused(tail, r.hi, splat(coefficient *= n));
+  Pair sum = Pair::from(tail);
+  for (int n = kPairTerms; n > 0; --n) sum = sum * r + Pair::from(splat(coefficient *= n));
   const hn::RebindToSigned<Tag> integers;
   const auto biased = hn::BitCast(integers, hn::Add(k, splat(0x1p52 + 1023)));
   const Pair power = Pair::from(hn::BitCast(kTag, hn::ShiftLeft<52>(biased)));

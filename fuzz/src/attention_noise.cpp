@@ -37,7 +37,7 @@ double total_noise(const Noise& noise, const HeadView& head, size_t row) {
   const double top = std::ranges::max(head.scores.value.row(row));
   const double log_total = head.is_softmax ? -std::log(std::ranges::max(head.weights.row(row))) : 0;
   // A large first term can swallow all the small ones after it, so this sum gets its worst case.
-  const double swallowed = static_cast<double>(head.values.rows()) * noise.sum_unit / kAllowedSigmas;
+  const double swallowed = static_cast<double>(head.values.rows()) * noise.sum_unit / 4;
   // Weights may be taken as exp(log p), or as exp(score - logsumexp) in the accumulator's type.
   const double through_logs =
       (noise.unit * log_total + std::min(noise.sum_unit * std::abs(top), 2 * log_total)) / 2;

@@ -21,17 +21,21 @@ std::shared_ptr<Trial> run(const Implementation& implementation, std::shared_ptr
   return trial;
 }
 
-/// Runs on after wrong outputs, whose spread tells the cause, but not after a hang or a few crashes.
+/// Runs on after wrong outputs until their spread can tell the cause, but not after a hang or a few crashes.
 void run_suite(const Implementation& implementation, const Suite& suite, const Contract& contract,
                Tally& tally) {
   constexpr size_t kMostCrashes = 4;
+  constexpr size_t kEnoughCases = 200;
+  constexpr size_t kEnoughFailures = 50;
   size_t crashes = 0;
+  size_t failures = 0;
   for (size_t index = 0; index < suite.size() && crashes < kMostCrashes; ++index) {
     checkpoint({"cases", index, suite.size()});
     auto [family, arguments] = suite.at(index);
     const auto trial = run(
         implementation, std::make_shared<Trial>(suite.name(index, family), std::move(arguments), contract));
     tally.add(trial, family);
+    if (trial->failed() && ++failures >= kEnoughFailures && index + 1 >= kEnoughCases) return;
     crashes += trial->symptom() == Trial::kTimeout ? kMostCrashes : trial->symptom() == Trial::kCrash ? 1 : 0;
   }
 }
@@ -125,7 +129,7 @@ Report check(const Implementation& implementation, const CheckOptions& options) 
   }
 
   Report report = tally.passed();
-  if (const Trials& evidence = tally.evidence(); !evidence.empty()) {
+  if (const Trials& evidence = tally.failing(); !evidence.empty()) {
     std::optional<Diagnosis> state = suite ? diagnose_state(implementation, *suite, evidence) : std::nullopt;
     auto shown =
         state ? evidence[0] : smallest_failure(implementation, evidence, limits, options.shrink_seconds);

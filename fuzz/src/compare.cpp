@@ -68,7 +68,7 @@ std::vector<std::pair<Path, Path>> pair_folders(const Path& cases, const Path& o
 }
 
 Report conclude(const Tally& tally) {
-  return tally.evidence().empty() ? tally.passed() : tally.failed(tally.diagnose(), *tally.evidence()[0]);
+  return tally.failing().empty() ? tally.passed() : tally.failed(tally.diagnose(), *tally.failing()[0]);
 }
 
 }  // namespace

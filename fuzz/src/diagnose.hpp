@@ -1,6 +1,5 @@
 #pragma once
 
-#include "resampler/report.hpp"
 #include "trial.hpp"
 
 namespace resampler {
@@ -13,6 +12,12 @@ struct Outcome {
   double lowest_top, highest_top;  ///< Of the rows' top scores.
 };
 
+/// A varied few of the cases of each kind, from the smallest up.
+struct Evidence {
+  Trials failing;
+  Trials passing;
+};
+
 struct Diagnosis {
   /// A finding is put in the numbers of whichever case is shown, so its sentence is made later.
   struct Cause {
@@ -21,28 +26,31 @@ struct Diagnosis {
   };
   std::vector<Cause> causes;
   std::vector<std::string> notes;
+  bool is_partial = false;  ///< Some cases pass that the causes should have failed.
 
   void add(const std::string& name, const std::string& explanation) {
     causes.push_back({name, [explanation](const Shape&) { return explanation; }});
   }
 };
 
-/// `evidence` holds some of the failing cases, from the smallest up.
-Diagnosis diagnose(const Trials& evidence, std::span<const Outcome> outcomes);
+Diagnosis diagnose(const Evidence& evidence, std::span<const Outcome> outcomes);
 
-/// The mean squared error of an output from a prediction, in allowances, if it is inside them everywhere.
-std::optional<double> misfit(const Trial& trial, const Wiring& wiring, Dtype dtype);
+// The steps of a diagnosis. Each is given failures with wrong values only, and returns whether it explained
+// them.
 
-/// Solves for the scale. Returns whether some scale reproduces each output.
+/// Tries each catalogued mistake, or each pair of the commonest, in the arithmetic of `dtype`.
+bool match_catalogue(const Evidence& evidence, Dtype dtype, bool in_pairs, Diagnosis& diagnosis);
+/// Solves for the scale.
 bool fit_scale(const Trials& wrong_values, Dtype dtype, Diagnosis& diagnosis);
-
-/// Whether the outputs are right but for the rounding errors of a narrower type; if so, says which.
+/// Sees whether the outputs are right but for the rounding errors of a narrower type.
 bool fit_precision(const Trials& wrong_values, Diagnosis& diagnosis);
 
-/// If exp overflowed or underflowed, says so, and returns the evidence that this does not explain.
-Trials explain_range(const Trials& evidence, std::span<const Outcome> outcomes, Diagnosis& diagnosis);
+/// If exp overflowed or underflowed, says so, and returns the failures that this does not explain.
+Trials explain_range(const Trials& failing, std::span<const Outcome> outcomes, Diagnosis& diagnosis);
 
 /// "only above 128 keys", or nothing if the failures share nothing that sets them apart.
 std::string shared_trait(std::span<const Outcome> outcomes);
+
+size_t wrong_entries(const Trials& trials);
 
 }  // namespace resampler

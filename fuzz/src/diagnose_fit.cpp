@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "diagnose.hpp"
+#include "reproduce.hpp"
 
 namespace resampler {
 namespace {
@@ -59,8 +60,10 @@ bool fit_scale(const Trials& wrong_values, Dtype dtype, Diagnosis& diagnosis) {
   double clearest_scale = 0;
   for (const auto& trial : wrong_values) {
     const double scale = best_scale(*trial);
-    if (!misfit(*trial, with_scale(trial->shape, scale), dtype)) return false;
-    if (clearest != nullptr && trial->judgement.wrong <= clearest->judgement.wrong) continue;
+    const auto found = fit(*trial, with_scale(trial->shape, scale), dtype, 1.5);
+    if (!found) return false;
+    if (!found->telling || (clearest != nullptr && trial->judgement.wrong <= clearest->judgement.wrong))
+      continue;
     clearest = trial.get();
     clearest_scale = scale;
   }

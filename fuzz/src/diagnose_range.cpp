@@ -26,10 +26,10 @@ bool only_extreme_rows_fail(const Trial& trial, double reach) {
 
 }  // namespace
 
-Trials explain_range(const Trials& evidence, std::span<const Outcome> outcomes, Diagnosis& diagnosis) {
-  if (evidence.empty()) return evidence;
+Trials explain_range(const Trials& failing, std::span<const Outcome> outcomes, Diagnosis& diagnosis) {
+  if (failing.empty()) return failing;
   // A little short of where exp, or a sum of exps, leaves float32; float16 ends at 11.
-  const double reach = evidence[0]->contract.arithmetic() == Dtype::kFloat16 ? 2 : 78;
+  const double reach = failing[0]->contract.arithmetic() == Dtype::kFloat16 ? 2 : 78;
   constexpr double kPastEveryType = 750;
   bool overflows = false;
   bool survives_high = false;
@@ -39,21 +39,21 @@ Trials explain_range(const Trials& evidence, std::span<const Outcome> outcomes, 
         o.highest_top > kPastEveryType && o.lowest_top > o.highest_top - reach && !is_broken(o.symptom);
     if (!is_broken(o.symptom)) continue;
     const bool low = o.lowest_top < -reach || o.highest_top - o.lowest_top > reach;
-    if (!low && o.highest_top <= reach) return evidence;
+    if (!low && o.highest_top <= reach) return failing;
     overflows |= !low;
     ++broken;
   }
   // If some huge scores survive and others do not, something other than exp overflows.
-  if (broken == 0 || (overflows && survives_high)) return evidence;
+  if (broken == 0 || (overflows && survives_high)) return failing;
   Trials unexplained;
-  for (const auto& trial : evidence) {
+  for (const auto& trial : failing) {
     if (only_extreme_rows_fail(*trial, reach)) continue;
-    if (is_broken(trial->symptom())) return evidence;
+    if (is_broken(trial->symptom())) return failing;
     unexplained.push_back(trial);
   }
   if (broken == 1 &&
       std::ranges::any_of(outcomes, [](const Outcome& o) { return o.symptom == Trial::kException; }))
-    return evidence;
+    return failing;
   diagnosis.add(
       "softmax-range",
       overflows || !survives_high

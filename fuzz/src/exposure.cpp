@@ -11,9 +11,7 @@ namespace {
 
 bool would_fail(const Trial& trial, const Wiring& wiring, Matrix values) {
   for (double& x : values.cells()) {
-    x = wiring.finish                 ? wiring.finish(x)
-        : trial.contract.is_rounded() ? std::nearbyint(x * kUnitsPerOne) / kUnitsPerOne
-                                      : x;
+    x = wiring.finish ? wiring.finish(x) : trial.contract.is_rounded() ? to_four_decimals(x) : x;
   }
   return !judge(trial.expected, values, trial.contract).passed();
 }

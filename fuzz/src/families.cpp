@@ -140,7 +140,7 @@ void needles(Draft& d) {
 void rising(Draft& d) {
   const double feats = std::max(1.0, real(d.shape.feats));
   const bool jumps = d.level % 2 == 1;
-  set_scores(d, at_level(d, {8, 12, 4, 120}), [&](size_t key) {
+  set_scores(d, at_level(d, {8, 1500, 4, 12, 120, 1500}), [&](size_t key) {
     const double along = std::min(1.0, real(key + 1) / feats);
     return jumps ? std::floor(along + 0.05) : along;
   });

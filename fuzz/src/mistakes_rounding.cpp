@@ -49,7 +49,7 @@ std::vector<Variant> early_rounding() {
   for (unsigned stages = 1; stages <= kAllStages; ++stages) {
     variants.emplace_back([=](Wiring& w, const Contract& contract) -> std::string {
       if (contract.arithmetic() > Dtype::kFloat32) return {};
-      w.store = [](double x) { return to_decimals(x, 4); };
+      w.store = to_four_decimals;
       w.stored_stages = stages;
       return fmt::format("{} are rounded to 4 decimals on the way; round only the final output",
                          stage_names(stages));

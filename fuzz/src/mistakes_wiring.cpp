@@ -137,6 +137,11 @@ std::vector<Mistake> wiring_mistakes() {
       {"residual-wrong",
        {residual(kLatents, 2, "the latents are added twice"),
         residual(kLatents, -1, "the latents are subtracted"),
+        [](Wiring& w, const Contract& c) {
+          return w.shape.heads > 1 ? residual(kLatents, real(w.shape.heads),
+                                              "the latents are added once for each head")(w, c)
+                                   : "";
+        },
         if_square(residual(kQueries, 1, "Q is added where the latents should be")),
         if_square(residual(kBeforeProjection, 1, "the latents are added before Wo"))}},
       {"heads-interleaved",

@@ -160,7 +160,7 @@ struct Model::Run {
       const double sigma = std::hypot(std::max(attention.sigma(i, j), std::abs(alike(i, j))),
                                       residual.is_exact() ? 0 : residual.sigma(i, j),
                                       model.noise_.unit * prediction.values(i, j));
-      return std::isnan(sigma) ? HUGE_VAL : kAllowedSigmas * sigma;
+      return std::isnan(sigma) ? HUGE_VAL : model.noise_.sigmas * sigma;
     });
     return std::move(prediction);
   }

@@ -16,7 +16,7 @@ Matrix squared(const Matrix& m) {
 /// A long sum can swell and then cancel, as over a ramp, so follow it by quarters. `peak` gets the largest
 /// size that each entry has on the way.
 Matrix product_with_peak(const Matrix& a, const Matrix& b, Matrix& peak) {
-  const size_t parts = a.cols() > 32 ? 4 : 1;
+  const size_t parts = a.cols() > 8 ? 4 : 1;
   Matrix sum(a.rows(), b.cols());
   peak = sum;
   for (size_t part = 0; part < parts; ++part) {
@@ -43,6 +43,10 @@ void add_inherited(Matrix& variance, const Matrix& independent, const Matrix& al
 
 Noise::Noise(Dtype dtype)
     : dtype(dtype),
+      // The wide types can afford more margin: their nearest mistakes are thousands of times their noise.
+      sigmas(dtype == Dtype::kFloat64   ? 8
+             : dtype == Dtype::kFloat32 ? 5
+                                        : 3),
       unit(traits(dtype).unit_roundoff()),
       sum_unit(std::min(unit, traits(Dtype::kFloat32).unit_roundoff())),
       // Hardware keeps float16's subnormals but often flushes the others'. 1e-60 keeps variances in range.
@@ -68,7 +72,7 @@ Noisy Noise::product(const Noisy& a, const Matrix& b, const Matrix& b_sigma) con
     // Equal terms are all rounded the same way; size^2 / squares counts them.
     const double equal_terms = squares > 0 ? std::min(terms, square(size) / squares) : 0;
     return (square(unit) + terms * square(sum_unit)) * (square(size) + squares) +
-           square(equal_terms * sum_unit * size / kAllowedSigmas) + square(floor);
+           square(equal_terms * sum_unit * size / 4) + square(floor);
   };
   Matrix variance = entrywise(own_variance, peak, matrix_product(a_squared, b_squared));
   if (!a.is_exact())

@@ -4,9 +4,6 @@
 
 namespace resampler {
 
-/// An allowance is this many times the noise.
-inline constexpr double kAllowedSigmas = 4;
-
 /// Values, and the scale of the rounding error that a correct implementation has in each. No sigma means
 /// none.
 struct Noisy {
@@ -33,6 +30,7 @@ struct Noise {
   Noisy product(const Noisy& a, const Matrix& b, const Matrix& b_sigma) const;
 
   Dtype dtype;
+  double sigmas;    ///< An allowance is this many times the noise.
   double unit;      ///< Of the stored type.
   double sum_unit;  ///< Of the accumulator.
   double floor;     ///< What underflow can lose.

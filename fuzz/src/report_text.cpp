@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <set>
 
 #include "dimensions.hpp"
@@ -12,18 +13,19 @@
 namespace resampler {
 namespace {
 
-constexpr size_t kLineWidth = 100;
+constexpr size_t kLongestQuotedLine = 200;
 
-/// Breaks long lines at spaces.
-std::string wrapped(std::string_view text) {
-  std::string lines;
-  while (text.size() > kLineWidth) {
-    const size_t space = text.rfind(' ', kLineWidth);
-    if (space == std::string_view::npos) break;
-    lines += fmt::format("{}\n", text.substr(0, space));
-    text.remove_prefix(space + 1);
+std::string line(std::string_view text) { return std::string(text) + "\n"; }
+
+/// Breaks prose at spaces. Indented lines and the command to copy stay whole.
+std::string wrapped(std::string text, size_t width) {
+  for (size_t start = 0, end = 0; (end = text.find('\n', start)) != std::string::npos; start = end + 1) {
+    if (end - start <= width || text[start] == ' ' || text.substr(start, end - start).starts_with("Replay:"))
+      continue;
+    const size_t space = text.rfind(' ', start + width);
+    if (space != std::string::npos && space > start) text[end = space] = '\n';
   }
-  return lines + fmt::format("{}\n", text);
+  return text;
 }
 
 std::string contract_text(const Contract& contract) {
@@ -40,17 +42,17 @@ std::string coverage(const Report& report) {
                         ? fmt::format("{} {}", dimension.name, size(*most))
                         : fmt::format("{} {}-{}", dimension.name, size(*least), size(*most)));
   }
-  std::string text = wrapped(fmt::format("Covered: {}.", fmt::join(spans, ", ")));
+  std::string text = line(fmt::format("Covered: {}.", fmt::join(spans, ", ")));
   std::set<std::string_view> families;
   for (const CaseResult& result : report.cases) families.insert(result.family);
-  if (!families.contains("file")) text += wrapped(fmt::format("Inputs: {}.", fmt::join(families, ", ")));
+  if (!families.contains("file")) text += line(fmt::format("Inputs: {}.", fmt::join(families, ", ")));
   if (report.skipped > 0)
     text += fmt::format("Skipped: {} goldens outside the shape limits or beyond the arithmetic.\n",
                         report.skipped);
   text += fmt::format("Allowance used: at most {:.0f}%.\n", 100 * report.allowance_used);
   return text + (report.not_exposable.empty() ? "Every catalogued mistake would have been exposed.\n"
-                                              : wrapped(fmt::format("These cases could not have exposed: {}.",
-                                                                    fmt::join(report.not_exposable, ", "))));
+                                              : line(fmt::format("These cases could not have exposed: {}.",
+                                                                 fmt::join(report.not_exposable, ", "))));
 }
 
 /// A few rows and columns of each, starting near the largest difference.
@@ -85,7 +87,7 @@ std::string last_lines(std::string_view text, size_t count) {
   for (; count > 0 && !text.empty(); --count) {
     text = text.substr(0, text.find_last_not_of("\r\n") + 1);
     const size_t start = text.rfind('\n') + 1;
-    lines.insert(0, fmt::format("  | {}\n", text.substr(start, 2 * kLineWidth)));
+    lines.insert(0, fmt::format("  | {}\n", text.substr(start, kLongestQuotedLine)));
     text = text.substr(0, start);
   }
   return lines;
@@ -97,7 +99,7 @@ std::string counterexample_text(const Counterexample& example) {
   for (size_t m = 0; m < kMatrixNames.size() && shape.numbers() <= 100; ++m) {
     text += fmt::format("  {:<7} = {}\n", kMatrixNames[m], format_matrix(*example.arguments.matrices()[m]));
   }
-  text += wrapped("It " + example.failure + ".") + last_lines(example.detail, 12);
+  text += line("It " + example.failure + ".") + last_lines(example.detail, 12);
   if (example.got.rows() == shape.latents && example.got.cols() == shape.width)
     text += side_by_side(example.expected, example.got);
   return text;
@@ -125,7 +127,7 @@ std::string map_text(const Report& report) {
 
 }  // namespace
 
-std::string to_text(const Report& report, bool colour) {
+std::string to_text(const Report& report, const TextStyle& style) {
   const size_t total = report.cases.size();
   std::string text = fmt::format(
       " {}: {} {} ({}{})\n", report.subject,
@@ -133,8 +135,8 @@ std::string to_text(const Report& report, bool colour) {
       fmt::format("{}{}", total == 1 ? "case" : "cases", report.failures() > 0 ? " failed" : ""),
       contract_text(report.contract), report.seed ? fmt::format(", seed {}", *report.seed) : "");
   for (const Finding& finding : report.findings)
-    text += wrapped(fmt::format("Mistake [{}]: {}.", finding.name, finding.explanation));
-  for (const std::string& note : report.notes) text += wrapped(note);
+    text += line(fmt::format("Mistake [{}]: {}.", finding.name, finding.explanation));
+  for (const std::string& note : report.notes) text += line(note);
   if (const auto& example = report.counterexample) {
     text += "\n" + counterexample_text(*example);
     if (!report.error_map.cells().empty()) text += "\n" + map_text(report);
@@ -148,8 +150,9 @@ std::string to_text(const Report& report, bool colour) {
   const auto [word, tint] = report.passed()                    ? std::pair("PASS", green)
                             : report.verdict == Verdict::kFail ? std::pair("FAIL", red)
                                                                : std::pair("INCONCLUSIVE", yellow);
-  return fmt::format(colour ? fmt::fg(tint) | fmt::emphasis::bold : fmt::text_style(), "{}", word) +
-         printable(text);
+  text = wrapped(word + printable(text), style.width).substr(std::strlen(word));
+  return fmt::format(style.colour ? fmt::fg(tint) | fmt::emphasis::bold : fmt::text_style(), "{}", word) +
+         text;
 }
 
 }  // namespace resampler

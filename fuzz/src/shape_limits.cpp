@@ -10,6 +10,10 @@
 
 namespace resampler {
 
+Sizes::Sizes(size_t least, size_t most) : ranges_{{least, most}} {
+  if (most < least) throw InputError("a range of sizes must not be empty");
+}
+
 Sizes Sizes::parse(std::string_view text, std::string_view name) {
   std::string_view rest = text;
   const auto refuse = [&] {

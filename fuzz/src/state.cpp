@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include <algorithm>
+#include "reproduce.hpp"
 
 namespace resampler {
 namespace {
@@ -34,20 +34,19 @@ bool stale_matrices_reproduce(const Suite& suite, const Trial& trial, unsigned s
           if ((stale >> m & 1) != 0) *c.matrices()[m] = *earlier.matrices()[m];
         }
       };
-      if (misfit(trial, wiring, trial.contract.arithmetic())) return true;
+      if (fit(trial, wiring, trial.contract.arithmetic())) return true;
     }
   }
   return false;
 }
 
 /// The names of the matrices whose earlier values reproduce every output, or nothing.
-std::string stale_matrices(const Suite& suite, const Trials& evidence) {
+std::string stale_matrices(const Suite& suite, Trials evidence) {
+  std::erase_if(evidence, [](const auto& trial) { return trial->symptom() != Trial::kWrongValues; });
   if (evidence.size() < 2) return {};
   for (const unsigned stale :
        {0b111100, 0b111111, 0b011000, 0b011100, 0b100000, 0b010000, 0b001000, 0b000100, 0b000010}) {
-    const auto reproduced = [&](const auto& trial) {
-      return trial->symptom() == Trial::kWrongValues && stale_matrices_reproduce(suite, *trial, stale);
-    };
+    const auto reproduced = [&](const auto& trial) { return stale_matrices_reproduce(suite, *trial, stale); };
     if (!std::ranges::all_of(evidence, reproduced)) continue;
     std::vector<std::string_view> names;
     for (size_t m = 0; m < kMatrixNames.size(); ++m) {

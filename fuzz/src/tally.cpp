@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "resampler/answer.hpp"
+#include "resampler/proven.hpp"
 
 namespace resampler {
 namespace {
@@ -14,11 +14,20 @@ Outcome outcome_of(const Trial& trial, std::string_view family) {
   return {trial.shape, family, trial.symptom(), lowest, highest};
 }
 
+size_t numbers(const std::shared_ptr<const Trial>& trial) { return trial->shape.numbers(); }
+
+/// In order of size, while the cases hold at most this many numbers.
+void keep(Trials& kept, const std::shared_ptr<const Trial>& trial, size_t most_numbers) {
+  size_t total = numbers(trial);
+  for (const auto& other : kept) total += numbers(other);
+  if (total <= most_numbers) kept.insert(std::ranges::upper_bound(kept, numbers(trial), {}, numbers), trial);
+}
+
 Matrix shown_expectation(const Trial& trial) {
   const auto printable = [](double x) { return std::abs(x) < kMaxOutput / 2; };
   const Matrix& values = trial.expected.values;
   return trial.contract.is_rounded() && std::ranges::all_of(values.cells(), printable)
-             ? round_exactly(values).values
+             ? proven_answer(trial.arguments).values
              : values;
 }
 
@@ -32,21 +41,17 @@ Tally::Tally(std::string subject, const Contract& contract) {
 void Tally::add(const std::shared_ptr<const Trial>& trial, std::string_view family) {
   outcomes_.push_back(outcome_of(*trial, family));
   report_.cases.push_back({trial->name, family, trial->shape, trial->failure()});
-  if (!trial->failed()) {
-    report_.allowance_used = std::max(report_.allowance_used, trial->judgement.most_used);
-    if (evidence_.empty()) exposure_.add(*trial);
-    return;
-  }
-  constexpr size_t kMostNumbers = 25'000'000;
   const auto alike = std::ranges::count_if(
       outcomes_, [&](const Outcome& o) { return o.family == family && o.symptom == trial->symptom(); });
-  const bool smallest = evidence_.empty() || trial->shape.numbers() < evidence_[0]->shape.numbers();
-  const bool varied =
-      alike <= (family == "golden" || family == "file" ? 12 : 3) && evidence_numbers_ < kMostNumbers;
-  if (!smallest && !varied) return;
-  evidence_numbers_ += trial->shape.numbers();
-  const auto numbers = [](const auto& kept) { return kept->shape.numbers(); };
-  evidence_.insert(std::ranges::upper_bound(evidence_, trial->shape.numbers(), {}, numbers), trial);
+  const bool varied = alike <= (family == "golden" || family == "file" ? 12 : 3);
+  if (trial->failed()) {
+    const bool smallest = failing().empty() || numbers(trial) < numbers(failing()[0]);
+    if (smallest || varied) keep(evidence_.failing, trial, smallest ? SIZE_MAX : 25'000'000);
+    return;
+  }
+  if (varied) keep(evidence_.passing, trial, 500'000);
+  report_.allowance_used = std::max(report_.allowance_used, trial->judgement.most_used);
+  if (failing().empty()) exposure_.add(*trial);
 }
 
 Report Tally::passed() const {
@@ -69,12 +74,12 @@ Report Tally::failed(const Diagnosis& diagnosis, const Trial& shown) const {
   for (const auto& cause : diagnosis.causes)
     report.findings.push_back({cause.name, cause.explain(shown.shape)});
   report.notes = diagnosis.notes;
-  if (report.findings.empty()) {
+  if (report.findings.empty() || diagnosis.is_partial) {
     std::vector<Outcome> outcomes = outcomes_;
     if (outcomes.size() > 1)
       outcomes.push_back(
           outcome_of(shown, std::ranges::find(report.cases, shown.name, &CaseResult::name)->family));
-    if (report.notes.empty() && shown.symptom() == Trial::kWrongValues)
+    if (report.findings.empty() && report.notes.empty() && shown.symptom() == Trial::kWrongValues)
       report.notes.emplace_back("No catalogued mistake reproduces these outputs.");
     if (const std::string trait = shared_trait(outcomes); !trait.empty())
       report.notes.push_back("It fails " + trait + ".");
@@ -93,7 +98,7 @@ Report Tally::failed(const Diagnosis& diagnosis, const Trial& shown) const {
     return std::min<size_t>(entries, 200) * (trial->judgement.wrong < entries ? 2 : 1) *
            (trial->judgement.passed() ? 0 : 1);
   };
-  if (const auto mapped = std::ranges::max(evidence_, {}, interest); interest(mapped) > 0) {
+  if (const auto mapped = std::ranges::max(failing(), {}, interest); interest(mapped) > 0) {
     report.mapped_case = mapped->name;
     report.error_map = mapped->judgement.used;
   }

@@ -2,6 +2,7 @@
 
 #include "diagnose.hpp"
 #include "exposure.hpp"
+#include "resampler/report.hpp"
 
 namespace resampler {
 
@@ -12,8 +13,7 @@ class Tally {
 
   void add(const std::shared_ptr<const Trial>& trial, std::string_view family);
 
-  /// A varied few of the failing cases, from the smallest up.
-  const Trials& evidence() const { return evidence_; }
+  const Trials& failing() const { return evidence_.failing; }
   Diagnosis diagnose() const { return resampler::diagnose(evidence_, outcomes_); }
 
   Report passed() const;
@@ -23,8 +23,7 @@ class Tally {
  private:
   Report report_;
   std::vector<Outcome> outcomes_;
-  Trials evidence_;
-  size_t evidence_numbers_ = 0;
+  Evidence evidence_;
   Exposure exposure_;
 };
 

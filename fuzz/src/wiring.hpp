@@ -7,6 +7,9 @@
 
 namespace resampler {
 
+/// Rounds as an implementation does, in floating point.
+inline double to_four_decimals(double x) { return std::nearbyint(x * 1e4) / 1e4; }
+
 /// The intermediates that an implementation might store badly, as bits.
 enum Stage : unsigned {
   kProjections = 1,

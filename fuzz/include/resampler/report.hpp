@@ -61,8 +61,13 @@ struct Report {
 
 std::string_view to_string(Verdict verdict);
 
+struct TextStyle {
+  size_t width = SIZE_MAX;
+  bool colour = false;
+};
+
 /// For a person; about one screen.
-std::string to_text(const Report& report, bool colour = false);
+std::string to_text(const Report& report, const TextStyle& style = {});
 std::string to_json(const Report& report);
 std::string to_junit(const Report& report);
 

@@ -11,7 +11,7 @@ namespace resampler {
 class Sizes {
  public:
   Sizes(size_t only) : Sizes(only, only) {}
-  Sizes(size_t least, size_t most) : ranges_{{least, most}} {}
+  Sizes(size_t least, size_t most);
 
   /// "64", "32,64", "1-8" or "1..8", or a mix; ranges include both ends. `name` is for the InputError.
   static Sizes parse(std::string_view text, std::string_view name);
