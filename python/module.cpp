@@ -1,0 +1,137 @@
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <chrono>
+
+#include "borrowed.hpp"
+#include "resampler/check.hpp"
+#include "resampler/execution.hpp"
+#include "resampler/proven.hpp"
+
+namespace resampler::python {
+namespace {
+
+using Array = nb::ndarray<nb::numpy, double, nb::ndim<2>>;
+
+Array to_array(Matrix matrix) {
+  auto* owned = new Matrix(std::move(matrix));
+  const nb::capsule owner(owned, [](void* pointer) noexcept { delete static_cast<Matrix*>(pointer); });
+  return Array(owned->cells().data(), {owned->rows(), owned->cols()}, owner);
+}
+
+Matrix copy_of(MatrixView view) {
+  return {view.rows(), view.cols(), {view.cells().begin(), view.cells().end()}};
+}
+
+/// Runs `work` without the GIL, taking it now and then to let Ctrl-C raise KeyboardInterrupt.
+template <class F>
+auto interruptibly(F work) {
+  using namespace std::chrono_literals;
+  auto next_look = std::chrono::steady_clock::now() + 50ms;
+  const Observer look_for_signals([&next_look](const Progress&) {
+    if (std::chrono::steady_clock::now() < next_look) return;
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    next_look = std::chrono::steady_clock::now() + 50ms;
+  });
+  const nb::gil_scoped_release no_gil;
+  return work();
+}
+
+Array fast(const nb::tuple& values) {
+  const BorrowedArguments arguments(values);
+  return to_array(interruptibly([&] { return fast_forward(arguments.problem()); }));
+}
+
+Array exact(const nb::tuple& values) {
+  const BorrowedArguments arguments(values);
+  return to_array(interruptibly([&] { return proven_answer(arguments.problem()).values; }));
+}
+
+Reply reply_from(nb::handle output) {
+  try {
+    return {Reply::kOutput, copy_of(BorrowedMatrix().read(output, std::nullopt))};
+  } catch (const InputError& error) {
+    return {Reply::kNoOutput, {}, std::string("returned something other than a matrix: ") + error.what()};
+  }
+}
+
+Contract to_contract(const std::optional<std::string>& dtype, bool rounded) {
+  return {dtype ? std::optional(parse_dtype(*dtype)) : std::nullopt, rounded};
+}
+
+/// `call(matrices, num_heads)` returns (output, names of changed arguments, traceback).
+Report check_callable(const nb::callable& call, const std::string& name,
+                      const std::optional<std::string>& dtype, bool rounded, std::uint64_t seed,
+                      std::optional<size_t> cases, const std::map<std::string, std::string>& limits,
+                      const std::optional<Path>& only_case, const std::optional<Path>& save_dir) {
+  CheckOptions options{{to_contract(dtype, rounded), seed, cases}, only_case, save_dir};
+  for (const auto& [option, text] : limits) options.suite.limits.set(option, text);
+  const auto run = [&](const Case& arguments) {
+    const nb::gil_scoped_acquire gil;
+    nb::list matrices;
+    for (const Matrix* matrix : arguments.matrices()) matrices.append(to_array(*matrix));
+    const nb::object result = call(matrices, arguments.num_heads);
+    const auto traceback = nb::cast<std::string>(result[2]);
+    if (!traceback.empty()) return Reply{Reply::kException, {}, "raised an exception", traceback};
+    Reply reply = reply_from(result[0]);
+    reply.changed_arguments = nb::cast<std::string>(result[1]);
+    return reply;
+  };
+  return interruptibly([&] { return check(Implementation{name, run}, options); });
+}
+
+Report compare_output(nb::handle output, const nb::tuple& values, const std::optional<std::string>& dtype,
+                      bool rounded) {
+  const BorrowedArguments arguments(values);
+  const Reply reply = reply_from(output);
+  return interruptibly([&] {
+    const Problem problem = arguments.problem();
+    Case owned;
+    for (size_t i = 0; i < kMatrixNames.size(); ++i) *owned.matrices()[i] = copy_of(*problem->matrices()[i]);
+    owned.num_heads = problem->num_heads;
+    return compare(std::move(owned), reply, to_contract(dtype, rounded));
+  });
+}
+
+void bind_report(nb::module_& module) {
+  nb::class_<Report>(module, "Report", "The result of check or compare. It is true only for a pass.")
+      .def_prop_ro("passed", &Report::passed)
+      .def_prop_ro("verdict", [](const Report& r) { return to_string(r.verdict); })
+      .def_prop_ro("mistakes", &Report::mistakes)
+      .def_prop_ro("cases", [](const Report& r) { return r.cases.size(); })
+      .def_prop_ro("counterexample",
+                   [](const Report& r) { return r.counterexample ? r.counterexample->file : std::nullopt; })
+      .def_ro("seed", &Report::seed)
+      .def_ro("allowance_used", &Report::allowance_used)
+      .def_ro("not_exposable", &Report::not_exposable)
+      .def("to_json", to_json)
+      .def("to_junit", to_junit)
+      .def("__bool__", &Report::passed)
+      .def("__str__", [](const Report& r) { return to_text(r); })
+      .def("__repr__", [](const Report& r) {
+        std::string text = "<Report: " + std::string(to_string(r.verdict));
+        for (const Finding& finding : r.findings) text += "; " + finding.name + ": " + finding.explanation;
+        return text + ">";
+      });
+}
+
+}  // namespace
+
+NB_MODULE(_core, module) {
+  using nb::arg;
+  module.attr("VERSION") = RESAMPLER_VERSION;
+  module.attr("DEFAULT_SEED") = kDefaultSeed;
+  bind_report(module);
+  module.def("fast", fast);
+  module.def("exact", exact);
+  module.def("check", check_callable, arg(), arg(), arg().none(), arg(), arg(), arg().none(), arg(),
+             arg().none(), arg().none());
+  module.def("compare", compare_output, arg().none(), arg(), arg().none(), arg());
+}
+
+}  // namespace resampler::python

@@ -1,0 +1,132 @@
+"""Exact answers for one Perceiver Resampler block, and a judge for implementations of it.
+
+Matrices may be nested lists, NumPy arrays or CPU tensors. Bad input raises ValueError.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from . import _core
+from ._core import Report
+
+# NumPy is imported when first needed, so that the command starts quickly.
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+    import numpy as np
+    from numpy.typing import ArrayLike as Matrix
+    from numpy.typing import NDArray
+
+    Sizes = int | str | Iterable[int] | None
+    File = str | os.PathLike[str] | None
+
+__all__ = ["Report", "check", "compare", "exact", "fast", "resampler_forward"]
+__version__ = _core.VERSION
+
+
+def resampler_forward(
+    latents: Matrix, feats: Matrix, Wq: Matrix, Wk: Matrix, Wv: Matrix, Wo: Matrix, num_heads: int
+) -> list[list[float]]:
+    """The true output rounded to 4 decimals, as a nested list."""
+    rows: list[list[float]] = exact(latents, feats, Wq, Wk, Wv, Wo, num_heads).tolist()
+    return rows
+
+
+def exact(
+    latents: Matrix, feats: Matrix, Wq: Matrix, Wk: Matrix, Wv: Matrix, Wo: Matrix, num_heads: int
+) -> NDArray[np.float64]:
+    """The true output rounded to 4 decimals, as an array."""
+    return _core.exact((latents, feats, Wq, Wk, Wv, Wo, num_heads))
+
+
+def fast(
+    latents: Matrix, feats: Matrix, Wq: Matrix, Wk: Matrix, Wv: Matrix, Wo: Matrix, num_heads: int
+) -> NDArray[np.float64]:
+    """The unrounded output in float64 arithmetic."""
+    return _core.fast((latents, feats, Wq, Wk, Wv, Wo, num_heads))
+
+
+def check(
+    fn: Callable[..., object],
+    dtype: object = None,
+    seed: int = _core.DEFAULT_SEED,
+    *,
+    cases: int | None = None,
+    rounded: bool = False,
+    arrays: bool | str = False,
+    n_latents: Sizes = None,
+    n_feats: Sizes = None,
+    heads: Sizes = None,
+    head_width: Sizes = None,
+    width: Sizes = None,
+    preset: str | None = None,
+    case: File = None,
+    save_dir: File = "counterexamples",
+) -> Report:
+    """Tests fn(latents, feats, Wq, Wk, Wv, Wo, num_heads) in this process. The options are the command's.
+
+    fn gets nested lists; with arrays=True, NumPy arrays of the dtype (float32 for bfloat16); with
+    arrays="torch", tensors of the dtype.
+    """
+    from ._convert import caller
+
+    if not callable(fn):
+        raise ValueError(f"fn: {fn!r} is not callable")
+    if not (0 <= seed < 2**64 and (cases is None or cases >= 0)):
+        raise ValueError("seed and cases must be whole numbers from 0 to 2**64 - 1")
+    given = {
+        "n-latents": n_latents,
+        "n-feats": n_feats,
+        "heads": heads,
+        "head-width": head_width,
+        "width": width,
+    }
+    limits = {
+        f"--{name}": _sizes(sizes) for name, sizes in {**given, "preset": preset}.items() if sizes is not None
+    }
+    name = getattr(fn, "__name__", type(fn).__name__)
+    kind = _dtype_name(dtype)
+    return _shown(
+        _core.check(caller(fn, arrays, kind), name, kind, rounded, seed, cases, limits, case, save_dir)
+    )
+
+
+def compare(
+    output: object,
+    latents: Matrix,
+    feats: Matrix,
+    Wq: Matrix,
+    Wk: Matrix,
+    Wv: Matrix,
+    Wo: Matrix,
+    num_heads: int,
+    dtype: object = None,
+    *,
+    rounded: bool = False,
+) -> Report:
+    """Judges an output that was computed from these arguments."""
+    return _shown(
+        _core.compare(output, (latents, feats, Wq, Wk, Wv, Wo, num_heads), _dtype_name(dtype), rounded)
+    )
+
+
+def _dtype_name(dtype: object) -> str | None:
+    """From "float32", numpy.float32, numpy.dtype("float32") or torch.float32."""
+    return None if dtype is None else str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+
+
+def _sizes(sizes: Sizes) -> str:
+    if isinstance(sizes, range) and sizes.step == 1:
+        return f"{sizes.start}-{sizes.stop - 1}"
+    if isinstance(sizes, str) or sizes is None or not hasattr(sizes, "__iter__"):
+        return str(sizes)
+    return ",".join(map(str, sizes))
+
+
+def _shown(report: Report) -> Report:
+    # pytest cuts a repr short, but shows all that a failing test printed.
+    if not report.passed and "PYTEST_CURRENT_TEST" in os.environ:
+        print(report)
+    return report
