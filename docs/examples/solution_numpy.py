@@ -3,8 +3,25 @@
 resampler-oracle check solution_numpy.py
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+
+
+def block(latents: Array, feats: Array, Wq: Array, Wk: Array, Wv: Array, Wo: Array, num_heads: int) -> Array:
+    """Unrounded, in the arrays' own type."""
+    context = np.concatenate([feats.reshape(-1, len(Wq)), latents])
+    q, k, v = (
+        x.reshape(len(x), num_heads, -1).swapaxes(0, 1) for x in (latents @ Wq, context @ Wk, context @ Wv)
+    )
+    scores = q @ k.swapaxes(1, 2) / q.shape[-1] ** 0.5
+    weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    weights /= weights.sum(axis=-1, keepdims=True)
+    output: Array = (weights @ v).swapaxes(0, 1).reshape(len(latents), -1) @ Wo + latents
+    return output
 
 
 def resampler_forward(
@@ -15,16 +32,6 @@ def resampler_forward(
     Wv: ArrayLike,
     Wo: ArrayLike,
     num_heads: int,
-) -> NDArray[np.float64]:
-    queries = np.asarray(latents)
-    context = np.concatenate([np.reshape(feats, (-1, queries.shape[1])), queries])
-
-    def heads(rows: NDArray[np.float64], weight: ArrayLike) -> NDArray[np.float64]:
-        return np.matmul(rows, weight).reshape(len(rows), num_heads, -1).transpose(1, 0, 2)
-
-    q, k, v = heads(queries, Wq), heads(context, Wk), heads(context, Wv)
-    scores = q @ k.transpose(0, 2, 1) / np.sqrt(q.shape[-1])
-    weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    weights /= weights.sum(axis=-1, keepdims=True)
-    joined = (weights @ v).transpose(1, 0, 2).reshape(len(queries), -1)
-    return np.round(np.matmul(joined, Wo) + queries, 4)
+) -> Array:
+    L, X, wq, wk, wv, wo = map(np.asarray, (latents, feats, Wq, Wk, Wv, Wo))
+    return np.round(block(L, X, wq, wk, wv, wo, num_heads), 4)

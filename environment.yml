@@ -1,0 +1,18 @@
+# Everything to build and test without Debian or root:
+#   conda env create -f environment.yml && conda activate resampler-oracle && ./dev test
+name: resampler-oracle
+channels: [conda-forge]
+dependencies:
+  - cxx-compiler
+  - cmake
+  - ninja
+  - libboost-devel
+  - cli11
+  - fmt
+  - libhwy
+  - nlohmann_json
+  - rapidcheck
+  - gtest
+  - nodejs
+  - python >=3.11
+  - pip

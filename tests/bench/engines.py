@@ -1,0 +1,143 @@
+"""The engines beside NumPy, PyTorch and Arb, in one run. Prints the tables of docs/performance.md."""
+
+import argparse
+import json
+import os
+import subprocess
+import time
+from statistics import geometric_mean
+
+import flint
+import numpy as np
+import threadpoolctl
+import torch
+
+import peers
+import resampler_oracle as oracle
+
+# latents, feats, d, heads
+MODEL_SHAPES = [
+    (4, 257, 768, 12),
+    (16, 257, 1280, 20),
+    (32, 600, 512, 8),
+    (64, 257, 1024, 16),
+    (64, 256, 1536, 16),
+    (64, 2048, 1536, 16),
+    (64, 1024, 3584, 28),
+]
+OTHER_SHAPES = [
+    (1, 729, 1152, 16),
+    (8, 50, 320, 5),
+    (10, 5000, 200, 4),
+    (37, 1370, 900, 9),
+    (96, 1024, 2048, 16),
+    (128, 197, 768, 12),
+    (256, 3000, 512, 1),
+    (512, 512, 256, 8),
+]
+FLAMINGO = MODEL_SHAPES[4]
+
+
+def native(*arguments):
+    program = os.path.join(os.environ["RESAMPLER_BUILD"], "tests", "bench_native")
+    return json.loads(subprocess.check_output([program, *map(str, arguments)]))
+
+
+def best_times(contenders, rounds):
+    """Takes turns, so that a slow spell of the machine meets everyone."""
+    best = dict.fromkeys(contenders, np.inf)
+    for _ in range(rounds):
+        for name, run in contenders.items():
+            time.sleep(0.15)  # The last contender's idle threads spin for a while.
+            end = time.perf_counter() + 0.2
+            while (start := time.perf_counter()) < end:
+                run()
+                best[name] = min(best[name], time.perf_counter() - start)
+    return best
+
+
+def time_shape(shape, rounds):
+    case = peers.random_case(*shape)
+    tensors = [*map(torch.from_numpy, case[:6]), case[6]]
+    contenders = {
+        "numpy": lambda: peers.numpy_direct(*case),
+        "torch": lambda: peers.torch_attention(*tensors),
+        "reordered": lambda: peers.numpy_reordered(*case),
+        "fast": lambda: oracle.fast(*case),
+        "proven": lambda: oracle.exact(*case),
+    }
+    expected = contenders["numpy"]()
+    for name, run in contenders.items():
+        np.testing.assert_allclose(run(), expected, rtol=0, atol=5.0001e-5 if name == "proven" else 1e-10)
+    return best_times(contenders, rounds)
+
+
+def shape_table(shapes, rounds, peak):
+    print(
+        "\n| latents, feats, d, heads | NumPy | PyTorch | NumPy, reordered | fast | speed-up | of peak | proven | vs NumPy |"
+    )
+    print("|---" * 9 + "|")
+    fast_ratios, proven_ratios = [], []
+    for shape in shapes:
+        t = time_shape(shape, rounds)
+        fast_ratios.append(min(t["numpy"], t["torch"]) / t["fast"])
+        proven_ratios.append(t["numpy"] / t["proven"])
+        ms = {name: f"{1e3 * seconds:.3g}" for name, seconds in t.items()}
+        print(
+            f"| {', '.join(map(str, shape))} | {ms['numpy']} | {ms['torch']} | {ms['reordered']} | {ms['fast']} "
+            f"| {fast_ratios[-1]:.2f}x | {native(*shape)['operations'] / t['fast'] / peak:.0%} "
+            f"| {ms['proven']} | {proven_ratios[-1]:.2f}x |"
+        )
+    print(
+        f"| geometric mean | | | | | {geometric_mean(fast_ratios):.2f}x | | | {geometric_mean(proven_ratios):.2f}x |"
+    )
+
+
+def against_arb(rounds, threads):
+    case = peers.random_case(*FLAMINGO)
+    flint.ctx.prec, flint.ctx.threads = 64, threads
+    inputs = peers.arb_inputs(*case)
+    start = time.perf_counter()
+    balls = peers.arb_forward(*inputs)
+    seconds = time.perf_counter() - start
+    ours = np.rint(oracle.exact(*case) * 1e4).astype(int).ravel().tolist()
+    units = peers.arb_units(balls)
+    assert all(theirs is None or theirs == mine for theirs, mine in zip(units, ours, strict=True))
+    proven = best_times({"proven": lambda: oracle.exact(*case)}, rounds)["proven"]
+    print(
+        f"\nArb at 64 bits: {seconds:.2f} s; proven: {1e3 * proven:.1f} ms; {seconds / proven:.0f}x. "
+        f"Arb settles {sum(u is not None for u in units)} of {len(units)} entries, all equal to ours."
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    rounds = parser.parse_args().rounds
+    peak = native()
+    kernels = {pool.get("architecture") for pool in threadpoolctl.threadpool_info()} - {None}
+    print(
+        f"{peak['threads']} cores, {peak['target']}, FMA peak {peak['flops'] / 1e9:.0f} GFLOP/s. NumPy {np.__version__} "
+        f"(OpenBLAS kernel {', '.join(kernels)}), PyTorch {torch.__version__}, python-flint {flint.__version__}. Times in ms."
+    )
+    shape_table(MODEL_SHAPES, rounds, peak["flops"])
+    shape_table(OTHER_SHAPES, rounds, peak["flops"])
+    against_arb(rounds, peak["threads"])
+    for shape in [(2, 2, 2, 1), (4, 8, 8, 2), (8, 16, 8, 4)]:
+        t, from_cpp = time_shape(shape, 1), native(*shape)["fast"]
+        print(
+            f"Tiny {shape}: NumPy {1e6 * t['numpy']:.1f} us; fast from C++ {1e6 * from_cpp:.2f} us "
+            f"({t['numpy'] / from_cpp:.1f}x), from Python {1e6 * t['fast']:.2f} us."
+        )
+    for shape in [(64, 100_000, 256, 8), (256, 100_000, 64, 8)]:
+        memory = native(*shape)
+        print(
+            f"Memory {shape}: {memory['extra_bytes'] / 1e6:.1f} MB beyond inputs of {memory['input_bytes'] / 1e6:.0f} MB."
+        )
+    if peak["target"].startswith("AVX"):
+        avx2 = native(*FLAMINGO, "AVX2")
+        print(f"AVX2 at {FLAMINGO}: fast {1e3 * avx2['fast']:.1f} ms, proven {1e3 * avx2['proven']:.1f} ms.")
+
+
+if __name__ == "__main__":
+    main()

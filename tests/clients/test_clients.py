@@ -1,0 +1,77 @@
+"""Real frameworks, through the adapters of docs/examples/clients. Prints one line for each client and dtype."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from resampler_oracle import check, exact
+
+ADAPTERS = Path(__file__).parents[2] / "docs/examples/clients"
+DTYPES = ["float64", "float32", "float16", "bfloat16"]
+# adapter, options, and a one-line sabotage with the mistake that it is.
+CLIENTS = {
+    "nn.MultiheadAttention": ("torch_multihead", {}, ("Wo.T}", "Wo}", "weight-transposed")),
+    "Idefics": ("idefics", {}, ("[0] + latents", "[0]", "residual-missing")),
+    "Idefics, inner != d": (
+        "idefics",
+        {"width": "1-40"},
+        ('Wk, "v_proj": Wv', 'Wv, "v_proj": Wk', "kv-swapped"),
+    ),
+    "JAX": ("jax_attention", {}, ("jnp.concatenate([feats, latents])", "feats", "latents-not-in-kv")),
+    "ONNX Runtime": ("onnx_runtime", {}, ("axis = -1", "axis = 1", "softmax-axis")),
+}
+
+
+def run(client, dtype, old="", new="", **more):
+    adapter, options, _ = CLIENTS[client]
+    source = (ADAPTERS / f"{adapter}.py").read_text()
+    assert old in source
+    exec(source.replace(old, new), module := {})
+    if "forward" in module:
+        return check(module["forward"], dtype, arrays="torch", save_dir=None, **options, **more)
+    return check(module["make_forward"](dtype), dtype, arrays=True, save_dir=None, **options, **more)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("client", CLIENTS)
+def test_it_passes_and_its_sabotage_is_caught(client, dtype):
+    report = run(client, dtype)
+    assert report
+    old, new, mistake = CLIENTS[client][2]
+    assert run(client, dtype, old, new, cases=60).mistakes == [mistake]
+    print(
+        f"\n{client}, {dtype}: {report.cases} cases pass using {report.allowance_used:.0%}; {mistake} caught"
+    )
+
+
+def test_tensors_of_any_kind_are_read():
+    generator = torch.Generator().manual_seed(0)
+    tensors = [torch.randn(4, 4, generator=generator).bfloat16().T.requires_grad_() for _ in range(6)]
+    assert np.array_equal(exact(*tensors, 2), exact(*(x.tolist() for x in tensors), 2))
+
+
+@pytest.mark.parametrize("mistake", [None, "scale", "latents-not-in-kv"])
+def test_compare_in_bfloat16_at_the_ip_adapter_shape(tmp_path, mistake):
+    torch.manual_seed(0)
+    case = {"latents": torch.randn(16, 1280), "feats": torch.randn(257, 1280)}
+    case |= {name: torch.randn(1280, 1280) / 1280**0.5 for name in ("Wq", "Wk", "Wv", "Wo")}
+    case = {name: x.bfloat16() for name, x in case.items()}
+    latents, feats, Wq, Wk, Wv, Wo = case.values()
+    context = feats if mistake == "latents-not-in-kv" else torch.cat([feats, latents])
+    q, k, v = (x.view(1, -1, 20, 64).transpose(1, 2) for x in (latents @ Wq, context @ Wk, context @ Wv))
+    heads = torch.nn.functional.scaled_dot_product_attention(
+        q, k, v, scale=1280**-0.5 if mistake == "scale" else None
+    )
+    save_file(case, tmp_path / "case.safetensors", {"num_heads": "20"})
+    save_file({"output": heads.transpose(1, 2).flatten(2) @ Wo + latents}, tmp_path / "output.safetensors")
+    words = (
+        "-m resampler_oracle compare case.safetensors output.safetensors --dtype bfloat16 --json -".split()
+    )
+    report = json.loads(subprocess.run([sys.executable, *words], cwd=tmp_path, capture_output=True).stdout)
+    assert (report["verdict"], report["mistakes"]) == (("fail", [mistake]) if mistake else ("pass", []))

@@ -1,0 +1,111 @@
+#include <gtest/gtest.h>
+
+#include <cfenv>
+
+#include "resampler/golden.hpp"
+#include "resampler/properties.hpp"
+#include "resampler/proven.hpp"
+#include "resampler/reference.hpp"
+#include "resampler/simd.hpp"
+#include "support.hpp"
+
+#ifdef __SSE2__
+#include <xmmintrin.h>
+#endif
+
+namespace resampler {
+namespace {
+
+TEST(Engines, AgreeOnArbitraryCases) {
+  const auto failure = fuzz_engines(7, 250);
+  EXPECT_FALSE(failure) << failure->message << "\n" << format_case(failure->arguments);
+}
+
+TEST(Engines, AgreeOnTheGoldens) {
+  for (const auto& [name, arguments] : built_in_goldens()) EXPECT_EQ(engines_agree(arguments, 2), "") << name;
+}
+
+TEST(Engines, AgreeAcrossEveryBlockEdge) {
+  // Past the depth block, the key block, the queries taken at once, the column block and a strip of rows.
+  for (const Shape shape : {Shape{2, 3, 131, 1, 3}, Shape{1, 2, 3, 1, 257}, Shape{3, 400, 2, 2, 1},
+                            Shape{197, 1, 2, 1, 2}, Shape{5, 2, 4, 30, 1}, Shape{9, 44, 50, 2, 3}}) {
+    EXPECT_EQ(engines_agree(random_case(shape), kMaxKeyBlock), "") << describe(shape);
+  }
+}
+
+TEST(Engines, DoNotDependOnTheThreadCount) {
+  const Case c = random_case({37, 300, 200, 6, 50});
+  for (const Order order : {Order::kDirect, Order::kReordered}) {
+    const Matrix alone = fast_forward(c, {order, 1});
+    const Answer answer = proven_answer(c, {order, 1});
+    for (const size_t threads : {2, 5, 16}) {
+      EXPECT_EQ(fast_forward(c, {order, threads}), alone);
+      EXPECT_EQ(proven_answer(c, {order, threads}), answer);
+    }
+  }
+}
+
+TEST(Engines, ForcingATargetChangesTheKernel) {
+  if (simd_targets().front().find("AVX") == std::string::npos)
+    GTEST_SKIP() << "needs targets with and without FMA";
+  const Case c = random_case({4, 9, 16, 2, 8});
+  const Matrix fused = fast_forward(c);
+  const ForcedSimdTarget plainest(simd_targets().back());
+  EXPECT_NE(fast_forward(c), fused);
+}
+
+TEST(Engines, NameANonFiniteNumberInAnyMatrix) {
+  for (size_t m = 0; m < kMatrixNames.size(); ++m) {
+    for (const double bad : {std::nan(""), -HUGE_VAL}) {
+      Case c = random_case({3, 5, 4, 2, 2});
+      (*c.matrices()[m])(2, 1) = bad;
+      const std::string place = std::string(kMatrixNames[m]) + "[2][1]";
+      for (const Order order : {Order::kDirect, Order::kReordered}) {
+        EXPECT_TRUE(refusal([&] { fast_forward(c, {order}); }).starts_with(place));
+        EXPECT_TRUE(refusal([&] { proven_answer(c, {order}); }).starts_with(place));
+      }
+    }
+  }
+}
+
+TEST(Fast, RefusesAScoreThatOverflowsDownwards) {
+  const Case c{{{1e-200}}, {{-1e200}}, {{1e300}}, {{1e100}}, {{1.0}}, {{1.0}}, 1};
+  EXPECT_NE(refusal([&] { fast_forward(c); }).find("overflows"), std::string::npos);
+}
+
+TEST(Fast, ChoosesTheOrderWithFewerOperations) {
+  EXPECT_EQ(cheaper_order({4, 257, 768, 12, 64}), Order::kReordered);
+  EXPECT_EQ(cheaper_order({512, 64, 256, 16, 16}), Order::kDirect);
+}
+
+TEST(Proven, LeavesLittleToTheSlowerStages) {
+  const Case c = random_case({16, 257, 256, 4, 64});
+  for (const auto& [precision, widest] :
+       {std::pair(Precision::kDouble, 1e-9), {Precision::kDoubleDouble, 1e-18}}) {
+    const Enclosure enclosure = enclose(c, precision);
+    for (const Interval& x : enclosure.cells()) ASSERT_LT(x.radius, widest);
+  }
+}
+
+TEST(Proven, KeepsItsDigitsInAnyFloatingPointMode) {
+  std::vector<Case> cases{random_case({3, 9, 6, 2, 3}),
+                          {{{0.0}}, {{4e-310}}, {{0.0}}, {{1.0}}, {{1e300}}, {{1e9}}, 1}};
+  for (const auto& golden : built_in_goldens()) cases.push_back(golden.arguments);
+  for (const Case& c : cases) {
+    const Answer expected = proven_answer(c);
+    for (const int mode : {FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO}) {
+      std::fesetround(mode);
+#ifdef __SSE2__
+      _mm_setcsr(_mm_getcsr() | 0x8040);  // Flush to zero, and read subnormals as zero.
+#endif
+      const Answer got = proven_answer(c, {.threads = 2});
+      const int mode_after = std::fegetround();
+      std::fesetenv(FE_DFL_ENV);
+      EXPECT_EQ(got, expected);
+      EXPECT_EQ(mode_after, mode);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace resampler

@@ -1,0 +1,65 @@
+// The properties must fail on wrong code.
+#include "resampler/properties.hpp"
+
+#include <gtest/gtest.h>
+
+#include "resampler/dtype.hpp"
+
+namespace resampler {
+namespace {
+
+/// The fast engine on a changed case.
+Forward after(void (*change)(Case&)) {
+  return [change](Case c) {
+    change(c);
+    return fast_forward(c);
+  };
+}
+
+void drop_last_feat(Case& c) {
+  if (c.feats.rows() > 0) c.feats = take_rows(c.feats, index_range(0, c.feats.rows() - 1));
+}
+
+std::string broken_law(const Forward& forward) {
+  const auto failure = find_failure(1, 100, [&](const Case& c, size_t) { return obeys_laws(forward, c); });
+  return failure ? failure->message : "none";
+}
+
+TEST(Properties, AgreementFailsOnWrongImplementationsAndShrinks) {
+  const std::vector<Forward> wrong{after(drop_last_feat), after([](Case& c) { std::swap(c.wk, c.wv); }),
+                                   after([](Case& c) { c.num_heads = 1; }),
+                                   after([](Case& c) { c.wq(0, 0) *= 1 + 1e-10; }), [](const Case& c) {
+                                     return entrywise([](double x) { return rounded_to(Dtype::kFloat32, x); },
+                                                      fast_forward(c));
+                                   }};
+  for (const Forward& forward : wrong) {
+    const auto failure =
+        find_failure(1, 100, [&](const Case& c, size_t) { return agrees_with_reference(forward, c); });
+    ASSERT_TRUE(failure);
+    EXPECT_LE(failure->arguments.shape().keys(), 4U);
+    EXPECT_LE(failure->arguments.shape().width, 4U);
+  }
+}
+
+TEST(Properties, TheFastEnginePassesTheSameCheck) {
+  EXPECT_FALSE(find_failure(
+      1, 100, [](const Case& c, size_t) { return agrees_with_reference(after([](Case&) {}), c); }));
+}
+
+TEST(Properties, EachLawFailsOnAnImplementationThatBreaksIt) {
+  EXPECT_NE(broken_law(after(drop_last_feat)).find("order of feats"), std::string::npos);
+  const Forward leaks_first_row = [](const Case& c) {
+    const Matrix output = fast_forward(c);
+    return tabulate(output.rows(), output.cols(),
+                    [&](size_t i, size_t j) { return output(i, j) + (output(0, j) - c.latents(0, j)); });
+  };
+  EXPECT_NE(broken_law(leaks_first_row).find("permuting latents"), std::string::npos);
+  EXPECT_NE(broken_law(after([](Case& c) { c.wo(0, 0) *= 2; })).find("permuting heads"), std::string::npos);
+  const Forward residual_twice = [](const Case& c) {
+    return entrywise([](double x, double l) { return x + l; }, fast_forward(c), c.latents);
+  };
+  EXPECT_NE(broken_law(residual_twice).find("Wo = 0"), std::string::npos);
+}
+
+}  // namespace
+}  // namespace resampler

@@ -1,0 +1,172 @@
+"""Scores `check`, and the usual tolerance rules, on wrong and correct implementations.
+
+Prints the tables of docs/scorecard.md, and exits with 1 if `check` missed, misnamed or falsely failed any.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import sys
+import tempfile
+
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # One process to a core instead.
+
+import torch
+
+import resampler_oracle as oracle
+from correct import CORRECT
+from naming import acceptable_names, dtype_of
+from wrong import MODES, WRONG
+
+# latents, feats, d, heads: what a careful hand-written test would try.
+USUAL_SHAPES = [(4, 16, 32, 4), (16, 257, 256, 4), (64, 256, 512, 8), (33, 1000, 128, 2)]
+
+
+def usual_rules_pass(run, mode, seed):
+    """Whether `run(tensors)` passes assert_close, and FlashAttention's rule, on normal random inputs."""
+    dtype = getattr(torch, mode)
+    eager = next(iter(CORRECT.values()))
+    generator = torch.Generator().manual_seed(seed)
+    close = flash = True
+    for m, n, d, heads in USUAL_SHAPES:
+        scales = [(m, 1), (n, 1)] + [(d, d**-0.5)] * 4
+        case = [
+            (torch.randn(rows, d, generator=generator, dtype=torch.float64) * s).to(dtype)
+            for rows, s in scales
+        ]
+        truth = torch.from_numpy(oracle.fast(*case, heads))
+        got = torch.as_tensor(run(*case, heads)).double()
+        try:
+            torch.testing.assert_close(got.to(dtype), truth.to(dtype))
+        except AssertionError:
+            close = False
+        flash &= bool((got - truth).abs().max() <= 2 * (eager(*case, heads) - truth).abs().max())
+    return close, flash
+
+
+def score_wrong(job):
+    name, mode, seed = job
+    with tempfile.TemporaryDirectory() as folder:
+        report = oracle.check(WRONG[name](mode), dtype_of(mode), seed, arrays=True, save_dir=folder)
+        case = json.loads(report.counterexample.read_text()) if report.counterexample else None
+    result = {"job": job, "caught": report.verdict == "fail", "names": report.mistakes}
+    result["small"] = bool(case) and len(case["latents"] + case["feats"]) <= 4 and len(case["Wq"]) <= 4
+    if mode != "statement":
+        instance = WRONG[name](mode)
+        result["usual"] = usual_rules_pass(
+            lambda *a: instance(*(x.double().numpy() for x in a[:6]), a[6]), mode, seed
+        )
+    return result
+
+
+def score_correct(job):
+    name, mode, seed, cases = job
+
+    def rounded(*arguments):
+        return CORRECT[name](*arguments).round(decimals=4)
+
+    fn = rounded if mode == "statement" else CORRECT[name]
+    report = oracle.check(fn, dtype_of(mode), seed, cases=cases, arrays="torch", save_dir=None)
+    usual = None if mode == "statement" else usual_rules_pass(fn, mode, seed)
+    return {
+        "job": job,
+        "passed": report.passed,
+        "used": report.allowance_used,
+        "usual": usual,
+        "text": str(report),
+    }
+
+
+def share(results, holds):
+    return f"{sum(map(holds, results))} / {len(results)}"
+
+
+def print_table(title, results, rows):
+    print(f"\n| {title} | {' | '.join(MODES)} |\n" + "|---" * (1 + len(MODES)) + "|")
+    for label, cell in rows.items():
+        print(
+            f"| {label} | {' | '.join(cell([r for r in results if r['job'][1] == mode]) for mode in MODES)} |"
+        )
+
+
+def by_rule(index, passes):
+    return lambda rs: share(rs, lambda r: r["usual"][index] == passes) if rs and rs[0].get("usual") else "-"
+
+
+def report_wrong(results):
+    def misnamed(r):
+        return not set(r["names"]) <= acceptable_names(r["job"][0])
+
+    def formulas(rs):
+        return [r for r in rs if WRONG[r["job"][0]].is_formula]
+
+    def catalogued(rs):
+        return [r for r in formulas(rs) if acceptable_names(r["job"][0])]
+
+    rows = {
+        "caught by `check`": lambda rs: share(rs, lambda r: r["caught"]),
+        "caught by `assert_close`": by_rule(0, passes=False),
+        "caught by twice the baseline": by_rule(1, passes=False),
+        "formula mistakes shrunk to 4 rows and d <= 4": lambda rs: share(formulas(rs), lambda r: r["small"]),
+        "catalogued formula mistakes given their one name": lambda rs: share(
+            catalogued(rs), lambda r: len(r["names"]) == 1 and not misnamed(r)
+        ),
+        "any mistake given a wrong name": lambda rs: share(rs, misnamed),
+    }
+    print_table(f"{len(WRONG)} wrong implementations, runs", results, rows)
+    faults = [r for r in results if not r["caught"] or misnamed(r)]
+    faults += [r for r in formulas(results) if not r["small"]] + [
+        r for r in catalogued(results) if not r["names"]
+    ]
+    for fault in faults:
+        print("fault:", fault)
+    return not faults
+
+
+def report_correct(results):
+    rows = {
+        "passed by `check`": lambda rs: share(rs, lambda r: r["passed"]),
+        "most allowance used": lambda rs: f"{max((r['used'] for r in rs), default=0):.0%}",
+        "passed by `assert_close`": by_rule(0, passes=True),
+        "passed by twice the baseline": by_rule(1, passes=True),
+    }
+    print_table(f"{len(CORRECT)} correct implementations", results, rows)
+    for result in results:
+        if not result["passed"]:
+            print("false alarm:", result["job"], result["text"])
+    return all(result["passed"] for result in results)
+
+
+def pin_to_a_core(counter):
+    with counter.get_lock():
+        counter.value += 1
+        os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[counter.value - 1]})
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=5, help="for each wrong implementation")
+    parser.add_argument("--cases", type=int, default=5000, help="for each correct implementation")
+    parser.add_argument("--only", default="", help="implementations whose name contains this")
+    options = parser.parse_args()
+    seeds = range(1, options.seeds + 1)
+    wrong = [(n, mode, seed) for n in WRONG if options.only in n for mode in WRONG[n].modes for seed in seeds]
+    correct = [
+        (n, mode, seed, options.cases)
+        for seed, n in enumerate(CORRECT)
+        if options.only in n
+        for mode in MODES
+    ]
+    with multiprocessing.Pool(
+        len(os.sched_getaffinity(0)), pin_to_a_core, [multiprocessing.Value("i")]
+    ) as pool:
+        all_caught = not wrong or report_wrong(pool.map(score_wrong, wrong, chunksize=1))
+        all_passed = not (correct and options.cases) or report_correct(
+            pool.map(score_correct, correct, chunksize=1)
+        )
+    sys.exit(0 if all_caught and all_passed else 1)
+
+
+if __name__ == "__main__":
+    main()
