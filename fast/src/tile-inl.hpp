@@ -46,7 +46,6 @@ struct Cursor {
     }
     a += depth_step;
     b += stride;
-    asm("" : "+r"(a), "+r"(b));  // Or GCC keeps every unrolled address on the stack, which costs 20%.
   }
 };
 
@@ -55,7 +54,8 @@ HWY_INLINE void sweep(const TileJob& job, const double* b, Step step) {
   Cursor<Rows, Vectors> cursor{job.a.data, b, job.a.row_step, job.a.depth_step, job.b.stride};
   for (size_t rounds = job.a.depth / kStepsPerRound; rounds > 0; --rounds) {
     job.prefetches.issue_round();
-    RESAMPLER_UNROLLED for (size_t i = 0; i < kStepsPerRound; ++i) cursor.advance(step);
+    // Unrolled further, GCC spills the sums.
+    _Pragma("GCC unroll 2") for (size_t i = 0; i < kStepsPerRound; ++i) cursor.advance(step);
   }
   for (size_t rest = job.a.depth % kStepsPerRound; rest > 0; --rest) cursor.advance(step);
 }
