@@ -9,12 +9,19 @@ namespace resampler::cli {
 namespace {
 
 void require_reports_spare_inputs(const Settings& settings) {
+  std::vector<Path> inputs{settings.input, settings.output, settings.check.only_case.value_or("")};
+  for (const std::string& folder : {settings.input, settings.output}) {
+    if (!std::filesystem::is_directory(settings.input)) break;
+    // An old report among the outputs is no input: it has no case of its name.
+    for (const Path& file : list_files(settings.input, {".json", ".safetensors"})) {
+      inputs.push_back(folder / file.lexically_relative(settings.input).replace_extension(".json"));
+    }
+  }
+  inputs.insert(inputs.end(), settings.command.begin(), settings.command.end());
   for (const Path report : {settings.json_report, settings.junit_report}) {
-    for (const Path& input :
-         {Path(settings.input), Path(settings.output), settings.check.only_case.value_or("")}) {
-      std::error_code missing;
-      if (equivalent(report, input, missing))
-        throw InputError(report.string() + ": a report would overwrite this input");
+    std::error_code missing;
+    if (std::ranges::any_of(inputs, [&](const Path& input) { return equivalent(report, input, missing); })) {
+      throw InputError(report.string() + ": a report would overwrite this input");
     }
   }
 }

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "resampler/case_file.hpp"
+#include "resampler/execution.hpp"
 
 namespace resampler::python {
 
@@ -24,6 +25,7 @@ class BorrowedMatrix {
   /// `index` is the place in kMatrixNames; without one, the value is an output.
   MatrixView read(nb::handle value, std::optional<size_t> index) {
     if (!borrow(value)) {
+      const DefaultFloatEnvironment keep_subnormals;
       const nb::object converted =
           nb::module_::import_("resampler_oracle._convert").attr("to_array_or_json")(value);
       if (!borrow(converted)) {  // What is odd goes through the command's reader, and gets its message.

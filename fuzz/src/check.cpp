@@ -32,9 +32,12 @@ void run_suite(const Implementation& implementation, const Suite& suite, const C
   for (size_t index = 0; index < suite.size() && crashes < kMostCrashes; ++index) {
     checkpoint({"cases", index, suite.size()});
     auto [family, arguments] = suite.at(index);
-    const auto trial = run(
-        implementation, std::make_shared<Trial>(suite.name(index, family), std::move(arguments), contract));
-    tally.add(trial, family);
+    const auto trial = std::make_shared<Trial>(suite.name(index, family), std::move(arguments), contract);
+    if (!trial->expected.is_fair) {  // Unusual limits can push a generated case out of the type's range.
+      tally.skip(1);
+      continue;
+    }
+    tally.add(run(implementation, trial), family);
     if (trial->failed() && ++failures >= kEnoughFailures && index + 1 >= kEnoughCases) return;
     crashes += trial->symptom() == Trial::kTimeout ? kMostCrashes : trial->symptom() == Trial::kCrash ? 1 : 0;
   }
@@ -126,6 +129,8 @@ Report check(const Implementation& implementation, const CheckOptions& options) 
               "file");
   } else {
     run_suite(implementation, suite.emplace(options.suite), contract, tally);
+    tally.skip(suite->skipped());
+    if (tally.size() == 0) throw InputError("no case is inside both the shape limits and the dtype's range");
   }
 
   Report report = tally.passed();
@@ -141,10 +146,7 @@ Report check(const Implementation& implementation, const CheckOptions& options) 
     report = tally.failed(diagnosis, *shown);
     if (options.save_dir) save(report, implementation, options);
   }
-  if (suite) {
-    report.seed = options.suite.seed;
-    report.skipped = suite->skipped();
-  }
+  if (suite) report.seed = options.suite.seed;
   return report;
 }
 

@@ -13,6 +13,8 @@ namespace {
 
 std::vector<pid_t> children() {
   std::vector<pid_t> found;
+  if (siginfo_t any{}; waitid(P_ALL, 0, &any, WEXITED | WNOHANG | WNOWAIT) != 0)
+    return found;  // There are none.
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
     std::string stat;  // "pid (name) state parent ..."
@@ -27,14 +29,14 @@ std::vector<pid_t> children() {
 
 }  // namespace
 
-DescendantReaper::DescendantReaper() { prctl(PR_SET_CHILD_SUBREAPER, 1); }
+DescendantReaper::DescendantReaper() : inherited_(children()) { prctl(PR_SET_CHILD_SUBREAPER, 1); }
 
 // Orphans become our children, so killing children until there are none gets them all.
 DescendantReaper::~DescendantReaper() {
-  for (bool killed = true; killed && waitpid(-1, nullptr, WNOHANG) >= 0;) {
+  for (bool killed = true; killed;) {
     killed = false;
     for (const pid_t child : children()) {
-      if (kill(child, SIGKILL) != 0) continue;
+      if (std::ranges::count(inherited_, child) > 0 || kill(child, SIGKILL) != 0) continue;
       waitpid(child, nullptr, 0);
       killed = true;
     }

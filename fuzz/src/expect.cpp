@@ -9,18 +9,25 @@ namespace {
 
 /// The true values, from the cheapest engine whose proven radius is lost in the allowance.
 Enclosure true_values(const Case& arguments, const Contract& contract, const Matrix& allowance) {
-  const auto is_sharp = [&](const Enclosure& enclosure) {
+  const auto is_sharp = [&](const Enclosure& enclosure, double least_allowance) {
     return std::ranges::equal(
-        enclosure.cells(), allowance.cells(), [&](const Interval& interval, double allowed) {
+        enclosure.cells(), allowance.cells(), [&](const Interval& interval, double own) {
+          const double allowed = std::max(own, least_allowance);
           return std::isfinite(interval.hi + interval.radius) &&
                  interval.radius <= (contract.is_statement() ? std::min(allowed, 1e-10) : allowed) / 64;
         });
   };
-  for (const Precision precision : {Precision::kDouble, Precision::kDoubleDouble}) {
-    if (precision == Precision::kDouble && contract.arithmetic() == Dtype::kFloat64) continue;
-    if (Enclosure enclosure = enclose(arguments, precision); is_sharp(enclosure)) return enclosure;
+  if (contract.arithmetic() != Dtype::kFloat64) {
+    if (Enclosure enclosure = enclose(arguments, Precision::kDouble); is_sharp(enclosure, 0))
+      return enclosure;
   }
-  return reference_enclosure(arguments);
+  // A column of zeros has almost no allowance, and is not worth the reference's minutes.
+  std::vector<double> sorted(allowance.cells().begin(), allowance.cells().end());
+  const auto typical = sorted.begin() + std::ssize(sorted) * 9 / 10;
+  std::ranges::nth_element(sorted, typical);
+  Enclosure enclosure = enclose(arguments, Precision::kDoubleDouble);
+  return is_sharp(enclosure, std::isinf(*typical) ? 0 : *typical) ? enclosure
+                                                                  : reference_enclosure(arguments);
 }
 
 }  // namespace
@@ -36,9 +43,11 @@ bool is_fair(const Contract& contract, const Prediction& correct) {
 }
 
 Expectation expect(const Case& arguments, const Contract& contract, const Prediction& correct) {
-  return {
-      entrywise([](const Interval& x) { return x.hi; }, true_values(arguments, contract, correct.allowance)),
-      correct.allowance, is_fair(contract, correct)};
+  const Enclosure truth = true_values(arguments, contract, correct.allowance);
+  return {entrywise([](const Interval& x) { return x.hi; }, truth),
+          entrywise([](const Interval& x, double allowed) { return allowed + x.radius; }, truth,
+                    correct.allowance),
+          is_fair(contract, correct)};
 }
 
 Expectation expect(const Case& arguments, const Contract& contract) {

@@ -22,7 +22,19 @@ bool within(const Matrix& a, const Matrix& b, double absolute, double relative) 
   });
 }
 
+bool has_exact_digits(const Trial& trial) {
+  return trial.contract.is_statement() &&
+         within(trial.reply.output, trial.expected.values, 0.5 / kUnitsPerOne, 0x1p-51);
+}
+
 }  // namespace
+
+bool proves_nothing(const Trial& passed) {
+  if (has_exact_digits(passed)) return false;
+  return std::isinf(std::ranges::max(passed.expected.allowance.cells())) ||
+         (passed.contract.is_statement() &&
+          !within(passed.reply.output, passed.expected.values, 1 / kUnitsPerOne, 0));
+}
 
 Exposure::Exposure() : mistakes_(catalogue().size(), kHidden) {}
 
@@ -54,10 +66,7 @@ void Exposure::add(const Trial& passed) {
   };
   if (!no_attention_.exposed) try_shortcut(no_attention_, passed.arguments.latents);
   if (!no_scores_.exposed) try_shortcut(no_scores_, passed.model.predict(flat, Model::kValues).values);
-  only_exact_digits_ = only_exact_digits_ && contract.is_statement() &&
-                       within(passed.reply.output, passed.expected.values, 0.5 / kUnitsPerOne, 0x1p-51);
-  unbounded_ = unbounded_ &&
-               std::ranges::any_of(passed.expected.allowance.cells(), [](double x) { return std::isinf(x); });
+  only_exact_digits_ = only_exact_digits_ && has_exact_digits(passed);
 }
 
 std::vector<std::string> Exposure::unexposed(const Contract& contract) const {
@@ -76,7 +85,7 @@ std::vector<std::string> Exposure::unexposed(const Contract& contract) const {
 
 std::string Exposure::blind_spot() const {
   if (only_exact_digits_) return {};  // They are the answer itself, whatever else would have passed.
-  if (unbounded_) return "any finite number";
+
   if (no_attention_.matters && !no_attention_.exposed) return "returning the latents unchanged";
   if (no_scores_.matters && !no_scores_.exposed) return "ignoring the scores and averaging the values";
   return {};

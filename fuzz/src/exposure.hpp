@@ -4,6 +4,9 @@
 
 namespace resampler {
 
+/// Whether a case passed only because its allowance has no end, or spans more than the answer's neighbours.
+bool proves_nothing(const Trial& passed);
+
 /// Tracks what a pass is worth: which wrong implementations these cases would have failed.
 class Exposure {
  public:
@@ -26,7 +29,6 @@ class Exposure {
   std::vector<State> mistakes_;
   Shortcut no_attention_, no_scores_;
   bool only_exact_digits_ = true;
-  bool unbounded_ = true;  ///< Every case had an entry with no finite allowance.
 };
 
 }  // namespace resampler

@@ -14,7 +14,7 @@ using Row = std::span<double>;
 Variant replaces_softmax(std::function<Matrix(const Matrix&, const Shape&)> weights,
                          const std::string& text) {
   return [=](Wiring& w, const Contract&) -> std::string {
-    if (w.shape.heads * w.shape.latents * w.keys.size() > 1 << 24) return {};
+    if (w.shape.heads * w.shape.latents * w.keys.size() > 1 << 22) return {};
     w.softmax = [weights, shape = w.shape](const Matrix& scores) { return weights(scores, shape); };
     return text;
   };

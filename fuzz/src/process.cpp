@@ -39,8 +39,10 @@ void Process::Descriptor::reset(int number) {
 Process::Pipe::Pipe() {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category(), "pipe");
-  reader.reset(ends[0]);
-  writer.reset(ends[1]);
+  // Clear of 0, 1 and 2, which are free if our caller closed them.
+  reader.reset(fcntl(ends[0], F_DUPFD_CLOEXEC, 3));
+  writer.reset(fcntl(ends[1], F_DUPFD_CLOEXEC, 3));
+  for (const int end : ends) close(end);
 }
 
 Process::Process(const std::vector<std::string>& command) {

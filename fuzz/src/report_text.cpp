@@ -47,8 +47,8 @@ std::string coverage(const Report& report) {
   for (const CaseResult& result : report.cases) families.insert(result.family);
   if (!families.contains("file")) text += line(fmt::format("Inputs: {}.", fmt::join(families, ", ")));
   if (report.skipped > 0)
-    text += fmt::format("Skipped: {} goldens outside the shape limits or beyond the arithmetic.\n",
-                        report.skipped);
+    text +=
+        fmt::format("Skipped: {} cases outside the shape limits or beyond the arithmetic.\n", report.skipped);
   text += fmt::format("Allowance used: at most {:.0f}%.\n", 100 * report.allowance_used);
   return text + (report.not_exposable.empty() ? "Every catalogued mistake would have been exposed.\n"
                                               : line(fmt::format("These cases could not have exposed: {}.",

@@ -41,8 +41,7 @@ Tally::Tally(std::string subject, const Contract& contract) {
 void Tally::add(const std::shared_ptr<const Trial>& trial, std::string_view family) {
   outcomes_.push_back(outcome_of(*trial, family));
   report_.cases.push_back({trial->name, family, trial->shape, trial->failure()});
-  const auto alike = std::ranges::count_if(
-      outcomes_, [&](const Outcome& o) { return o.family == family && o.symptom == trial->symptom(); });
+  const size_t alike = ++counts_[{family, trial->symptom()}];
   const bool varied = alike <= (family == "golden" || family == "file" ? 12 : 3);
   if (trial->failed()) {
     const bool smallest = failing().empty() || numbers(trial) < numbers(failing()[0]);
@@ -52,19 +51,21 @@ void Tally::add(const std::shared_ptr<const Trial>& trial, std::string_view fami
   if (varied) keep(evidence_.passing, trial, 500'000);
   report_.allowance_used = std::max(report_.allowance_used, trial->judgement.most_used);
   if (failing().empty()) exposure_.add(*trial);
+  if (proves_nothing(*trial)) unjudged_case_ = trial->name;
 }
 
 Report Tally::passed() const {
   Report report = report_;
   report.not_exposable = exposure_.unexposed(report.contract);
-  if (const std::string shortcut = exposure_.blind_spot(); !shortcut.empty()) {
-    report.verdict = Verdict::kInconclusive;
-    report.notes.push_back(
-        fmt::format("No output is wrong, but {}'s rounding errors are so large here that {} would pass too. "
-                    "Use cases where "
-                    "attention shows, such as those from `generate`.",
-                    traits(report.contract.arithmetic()).name, shortcut));
-  }
+  const std::string shortcut = exposure_.blind_spot();
+  if (shortcut.empty() && unjudged_case_.empty()) return report;
+  report.verdict = Verdict::kInconclusive;
+  report.notes.push_back(
+      fmt::format("No output is provably wrong, but {}'s rounding errors are so large {}. Use cases where "
+                  "attention shows, such as those from `generate`.",
+                  traits(report.contract.arithmetic()).name,
+                  unjudged_case_.empty() ? fmt::format("that {} would pass too", shortcut)
+                                         : fmt::format("that {} cannot be judged", unjudged_case_)));
   return report;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "diagnose.hpp"
 #include "exposure.hpp"
 #include "resampler/report.hpp"
@@ -13,6 +15,9 @@ class Tally {
 
   void add(const std::shared_ptr<const Trial>& trial, std::string_view family);
 
+  void skip(size_t cases) { report_.skipped += cases; }
+
+  size_t size() const { return outcomes_.size(); }
   const Trials& failing() const { return evidence_.failing; }
   Diagnosis diagnose() const { return resampler::diagnose(evidence_, outcomes_); }
 
@@ -23,6 +28,8 @@ class Tally {
  private:
   Report report_;
   std::vector<Outcome> outcomes_;
+  std::map<std::pair<std::string_view, Trial::Symptom>, size_t> counts_;
+  std::string unjudged_case_;
   Evidence evidence_;
   Exposure exposure_;
 };

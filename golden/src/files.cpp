@@ -51,8 +51,11 @@ std::string read_file(const Path& path) {
 void write_atomically(const Path& path, std::string_view content) {
   std::error_code error;
   const fs::file_status old = fs::status(path, error);
-  if (fs::exists(old) && !fs::is_regular_file(old)) {  // Such as /dev/stdout, which must not be replaced.
-    const File file(std::fopen(path.c_str(), "wbe"));
+  // A pipe, a device, or the log behind /dev/stdout is added to, not replaced.
+  const bool is_our_log =
+      fs::equivalent(path, "/dev/stdout", error) || fs::equivalent(path, "/dev/stderr", error);
+  if (fs::exists(old) && (!fs::is_regular_file(old) || is_our_log)) {
+    const File file(std::fopen(path.c_str(), "abe"));
     if (!file || !write_all(file.get(), content)) fail(path, "write", errno);
     return;
   }
@@ -74,12 +77,17 @@ void write_atomically(const Path& path, std::string_view content) {
 }
 
 std::vector<Path> list_files(const Path& folder, std::initializer_list<std::string_view> extensions) {
+  constexpr int kDeepestFolder = 32;  // Ends a loop of links.
   std::vector<Path> files;
   std::error_code error;
-  for (fs::recursive_directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
+  for (fs::recursive_directory_iterator it(folder, fs::directory_options::follow_directory_symlink, error),
+       end;
+       !error && it != end; it.increment(error)) {
     const Path& path = it->path();
     if (path.filename().string().starts_with('.')) {
       it.disable_recursion_pending();
+    } else if (it.depth() >= kDeepestFolder) {
+      fail(path, "list the folder", ELOOP);
     } else if (std::ranges::count(extensions, lower_case(path.extension().string())) > 0) {
       files.push_back(path);
     }

@@ -16,7 +16,8 @@ NAMES = ("latents", "feats", "Wq", "Wk", "Wv", "Wo")
 def _untensored(value: Any) -> Any:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
-        return (value if value.is_complex() else value.detach().cpu().double()).numpy(force=True)
+        # NumPy widens it, on this thread: PyTorch's own threads may be flushing subnormals. bfloat16 only gains zeros.
+        return (value.detach().float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
     return value
 
 

@@ -75,3 +75,13 @@ def test_compare_in_bfloat16_at_the_ip_adapter_shape(tmp_path, mistake):
     )
     report = json.loads(subprocess.run([sys.executable, *words], cwd=tmp_path, capture_output=True).stdout)
     assert (report["verdict"], report["mistakes"]) == (("fail", [mistake]) if mistake else ("pass", []))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_flushing_subnormals_changes_no_digit(dtype):
+    arguments = (torch.tensor([[2.0**-130]], dtype=dtype), [], [[1]], [[1]], [[2.0**127]], [[1]], 1)
+    torch.set_flush_denormal(True)
+    try:
+        assert exact(*arguments) == 0.125
+    finally:
+        torch.set_flush_denormal(False)

@@ -52,7 +52,7 @@ def score_wrong(job):
         case = json.loads(report.counterexample.read_text()) if report.counterexample else None
     result = {"job": job, "caught": report.verdict == "fail", "names": report.mistakes}
     result["small"] = bool(case) and len(case["latents"] + case["feats"]) <= 4 and len(case["Wq"]) <= 4
-    if mode != "statement":
+    if mode != "statement" and seed == 1:
         instance = WRONG[name](mode)
         result["usual"] = usual_rules_pass(
             lambda *a: instance(*(x.double().numpy() for x in a[:6]), a[6]), mode, seed
@@ -91,7 +91,11 @@ def print_table(title, results, rows):
 
 
 def by_rule(index, passes):
-    return lambda rs: share(rs, lambda r: r["usual"][index] == passes) if rs and rs[0].get("usual") else "-"
+    def cell(results):
+        tried = [r for r in results if r.get("usual")]
+        return share(tried, lambda r: r["usual"][index] == passes) if tried else "-"
+
+    return cell
 
 
 def report_wrong(results):

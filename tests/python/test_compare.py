@@ -164,3 +164,44 @@ BROKEN = {
 @pytest.mark.parametrize("message", BROKEN)
 def test_a_broken_file_gets_a_clear_error(oracle, message):
     assert message in oracle("forward", write("c.safetensors", BROKEN[message]), code=2).stderr
+
+
+def test_a_case_that_cannot_be_judged_is_never_a_pass(oracle):
+    eye = [[1, 0], [0, 1]]
+    cancels = {
+        "latents": [[1, 1]],
+        "feats": [],
+        "Wq": eye,
+        "Wk": eye,
+        "Wv": [[1e15, 0], [-1e15, 1]],
+        "Wo": eye,
+    }
+    write("cases/a.json", golden("sample"))
+    write("outputs/a.json", golden("sample")["expected"])
+    write("cases/b.json", {**cancels, "num_heads": 1})
+    write("outputs/b.json", [[1.75, 2.0]])
+    assert "b.json cannot be judged" in oracle("compare", "cases", "outputs", code=3).stdout
+    write("outputs/b.json", [[1.0, 2.0]])
+    oracle("compare", "cases", "outputs")
+
+
+def test_linked_folders_are_followed_and_reports_spare_them(oracle):
+    write("real/a.json", golden("sample"))
+    write("outputs/more/a.json", [[0]])
+    Path("cases").mkdir()
+    Path("cases/more").symlink_to("../real")
+    oracle("compare", "cases", "outputs", code=1)
+    for victim in ("real/a.json", "outputs/more/a.json"):
+        assert "would overwrite" in oracle("compare", "cases", "outputs", "--json", victim, code=2).stderr
+
+
+def test_nan_alone_is_not_blamed_on_exp():
+    for latent in (1.5, 40):
+        ones = [[[1]]] * 5
+        assert resampler_oracle.compare([[np.nan]], [[latent]], *ones, 1, "float16").mistakes == []
+
+
+def test_a_column_of_zeros_is_judged_at_model_scale():
+    tensors = {**random_tensors(16, 2000, 512), "Wo": np.eye(512)}
+    tensors["latents"][:, 0] = tensors["Wv"][:, 0] = 0
+    assert resampler_oracle.compare(Correct("float64")(*tensors.values(), 8), *tensors.values(), 8, "float64")

@@ -85,3 +85,11 @@ def test_no_descendant_outlives_an_interrupt(program, number):
     process.send_signal(number)
     assert process.wait(60) == -number
     assert_all_gone()
+
+
+@pytest.mark.parametrize("redirect", ["> >(cat >> log); wait $!", "<&- >> log", "--json /dev/stdout >> log"])
+def test_the_callers_plumbing_is_left_alone(program, redirect):
+    write("log", "earlier\n")
+    script = f'"$0" check {wrapped_solution("return right(*a)")} --cases 3 {redirect}'
+    subprocess.run(["bash", "-ec", script, program], check=True)
+    assert Path("log").read_text().startswith("earlier\nPASS")

@@ -37,14 +37,16 @@ Implementation command_implementation(const std::vector<std::string>& command, d
 /// A Python file that defines resampler_forward.
 Implementation python_implementation(const Path& file, const std::string& interpreter, double timeout);
 
-/// For a program whose only children are implementations. When it goes, it kills all the program's
-/// descendants, also those that left their process group.
+/// When it goes, it kills every descendant that this process has gained, also those that left their group.
 class DescendantReaper {
  public:
   DescendantReaper();
   ~DescendantReaper();
   DescendantReaper(const DescendantReaper&) = delete;
   DescendantReaper& operator=(const DescendantReaper&) = delete;
+
+ private:
+  std::vector<int> inherited_;  // Such as the reader of a shell's >(tee log).
 };
 
 }  // namespace resampler

@@ -43,7 +43,7 @@ struct Report {
   Contract contract;
   std::optional<std::uint64_t> seed;
   std::vector<CaseResult> cases;
-  size_t skipped = 0;  ///< Goldens outside the shape limits, or beyond the type.
+  size_t skipped = 0;  ///< Cases outside the shape limits, or beyond the type.
 
   std::vector<Finding> findings;
   std::vector<std::string> notes;
