@@ -29,7 +29,7 @@ HWY_INLINE void multiply_strip(const Operand& strip, const Operand* next_strip, 
                                const Panel& c, size_t cols, Write write) {
   constexpr size_t kTileCols = Tile::kVectors * kLanes;
   HWY_ALIGN double packed[kStripRows / kTileRows * kSliverSize];
-  const bool gathered = strip.depth_step > 4 * kMaxLanes && cols > kTileCols;
+  const bool gathered = strip.depth_step > 4 * kMaxLanes && cols > 2 * kTileCols;
   if (gathered) gather(strip, packed);
   tile.start(strip);
   StripLines lines;

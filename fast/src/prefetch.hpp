@@ -8,7 +8,7 @@
 namespace resampler::kernels {
 
 /// Rows of the left factor that are multiplied together, and the depth steps between a tile's prefetches.
-inline constexpr size_t kStripRows = 48;
+inline constexpr size_t kStripRows = 24;
 inline constexpr size_t kStepsPerRound = 8;
 
 /// Addresses for one tile to prefetch, `per_round` at a time.

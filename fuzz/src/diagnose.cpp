@@ -7,13 +7,14 @@ namespace resampler {
 namespace {
 
 bool explain_formula(const Evidence& evidence, Dtype dtype, Diagnosis& diagnosis) {
-  if (match_catalogue(evidence, dtype, false, diagnosis)) return true;
+  // A large case makes each try slow, and also makes a match by coincidence unlikely.
+  const bool is_large = evidence.failing[0]->shape.numbers() > 50'000;
+  if (is_large && match_catalogue(evidence, dtype, Search::kCommonest, diagnosis)) return true;
+  if (match_catalogue(evidence, dtype, Search::kEveryVariant, diagnosis)) return true;
   // A free parameter or a second mistake fits too easily on little evidence.
   if (wrong_entries(evidence.failing) < 32) return false;
-  constexpr size_t kMostNumbersForPairs = 50'000;
   return fit_scale(evidence.failing, dtype, diagnosis) ||
-         (evidence.failing[0]->shape.numbers() <= kMostNumbersForPairs &&
-          match_catalogue(evidence, dtype, true, diagnosis));
+         (!is_large && match_catalogue(evidence, dtype, Search::kPairs, diagnosis));
 }
 
 bool is_right_but_rounded(const Trial& trial) {

@@ -38,8 +38,10 @@ Diagnosis diagnose(const Evidence& evidence, std::span<const Outcome> outcomes);
 // The steps of a diagnosis. Each is given failures with wrong values only, and returns whether it explained
 // them.
 
-/// Tries each catalogued mistake, or each pair of the commonest, in the arithmetic of `dtype`.
-bool match_catalogue(const Evidence& evidence, Dtype dtype, bool in_pairs, Diagnosis& diagnosis);
+enum class Search { kCommonest, kEveryVariant, kPairs };
+
+/// Tries catalogued mistakes in the arithmetic of `dtype`.
+bool match_catalogue(const Evidence& evidence, Dtype dtype, Search search, Diagnosis& diagnosis);
 /// Solves for the scale.
 bool fit_scale(const Trials& wrong_values, Dtype dtype, Diagnosis& diagnosis);
 /// Sees whether the outputs are right but for the rounding errors of a narrower type.

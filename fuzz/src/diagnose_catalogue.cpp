@@ -91,8 +91,10 @@ Diagnosis::Cause cause(const Suspect& suspect, const Trials& failing) {
 
 }  // namespace
 
-bool match_catalogue(const Evidence& evidence, Dtype dtype, bool in_pairs, Diagnosis& diagnosis) {
-  const std::vector<Theory> theories = in_pairs ? pairs_of_mistakes() : single_mistakes(SIZE_MAX);
+bool match_catalogue(const Evidence& evidence, Dtype dtype, Search search, Diagnosis& diagnosis) {
+  const std::vector<Theory> theories = search == Search::kPairs
+                                           ? pairs_of_mistakes()
+                                           : single_mistakes(search == Search::kCommonest ? 1 : SIZE_MAX);
   std::vector<std::optional<Match>> matches(theories.size());
   constexpr size_t kMostThreads = 4;  // Each may copy the case.
   parallel_for(
@@ -105,7 +107,7 @@ bool match_catalogue(const Evidence& evidence, Dtype dtype, bool in_pairs, Diagn
     names.insert(match->theory[0].mistake->name);
     if (best == nullptr || match->is_better_than(*best)) best = &*match;
   }
-  if (best == nullptr) return false;
+  if (best == nullptr || (search == Search::kCommonest && best->contradictions > 0)) return false;
   // On a few entries many mistakes coincide.
   if (wrong_entries(evidence.failing) < (names.size() == 1 ? 4 : 16)) {
     diagnosis.notes.push_back(fmt::format("Too few entries are wrong to name a mistake; they would fit: {}.",

@@ -46,6 +46,7 @@ struct Connection {
     Reply reply = kind == Process::Answer::kLine ? parse(text) : describe_fault(kind, text, timeout);
     if (reply.kind == Reply::kCrash || reply.kind == Reply::kTimeout) {
       reply.detail = process->errors();
+      process->give_up();
       process.reset();
     }
     return reply;

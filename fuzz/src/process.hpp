@@ -26,6 +26,9 @@ class Process {
   /// After any answer but a line, the process is of no more use.
   Answer exchange(std::string_view request, size_t longest_line, double timeout);
 
+  /// It will be killed without a moment to finish.
+  void give_up() { in_order_ = false; }
+
   /// The last few kilobytes of stderr since the request.
   const std::string& errors() const { return errors_; }
 

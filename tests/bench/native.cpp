@@ -2,9 +2,9 @@
 //   bench_native                                   the FMA peak of all cores
 //   bench_native LATENTS FEATS D HEADS [TARGET]    the engines' best times, and the memory that they add
 #include <fmt/core.h>
-#include <sys/resource.h>
 
 #include <chrono>
+#include <fstream>
 #include <optional>
 
 #include "peak.hpp"
@@ -29,10 +29,14 @@ double best_seconds(F f) {
   return best;
 }
 
-long peak_bytes() {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return usage.ru_maxrss * 1024;
+/// Not getrusage, whose figure starts from the parent's.
+size_t peak_bytes() {
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word && word != "VmHWM:";) {
+  }
+  size_t kilobytes = 0;
+  status >> kilobytes;
+  return kilobytes * 1024;
 }
 
 void measure_peak() {
@@ -46,7 +50,7 @@ void measure_peak() {
 
 void measure_engines(const Shape& shape) {
   const Case c = random_case(shape);
-  const long before = peak_bytes();
+  const size_t before = peak_bytes();
   const double fast = best_seconds([&] { fast_forward(c); });
   const double proven = best_seconds([&] { proven_answer(c); });
   fmt::print(R"({{"fast": {}, "proven": {}, "operations": {}, "extra_bytes": {}, "input_bytes": {}}})", fast,
