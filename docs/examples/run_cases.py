@@ -8,7 +8,6 @@ from pathlib import Path
 
 from safetensors import safe_open
 from safetensors.numpy import save_file
-
 from solution_numpy import block
 
 cases, outputs = map(Path, sys.argv[1:])

@@ -16,7 +16,7 @@ NAMES = ("latents", "feats", "Wq", "Wk", "Wv", "Wo")
 def _untensored(value: Any) -> Any:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
-        # NumPy widens it, on this thread: PyTorch's own threads may be flushing subnormals. bfloat16 only gains zeros.
+        # Left for NumPy to widen, since PyTorch's threads may flush subnormals. bfloat16 only gains zeros.
         return (value.detach().float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
     return value
 

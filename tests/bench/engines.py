@@ -72,25 +72,26 @@ def time_shape(shape, rounds):
     return best_times(contenders, rounds)
 
 
+def print_row(*cells):
+    print("|", " | ".join(cells), "|")
+
+
 def shape_table(shapes, rounds, peak):
-    print(
-        "\n| latents, feats, d, heads | NumPy | PyTorch | NumPy, reordered | fast | speed-up | of peak | proven | vs NumPy |"
-    )
-    print("|---" * 9 + "|")
+    print()
+    print_row("shape", "NumPy", "PyTorch", "reordered", "fast", "speed-up", "of peak", "proven", "vs NumPy")
+    print_row(*["---"] * 9)
     fast_ratios, proven_ratios = [], []
     for shape in shapes:
         t = time_shape(shape, rounds)
         fast_ratios.append(min(t["numpy"], t["torch"]) / t["fast"])
         proven_ratios.append(t["numpy"] / t["proven"])
-        ms = {name: f"{1e3 * seconds:.3g}" for name, seconds in t.items()}
-        print(
-            f"| {', '.join(map(str, shape))} | {ms['numpy']} | {ms['torch']} | {ms['reordered']} | {ms['fast']} "
-            f"| {fast_ratios[-1]:.2f}x | {native(*shape)['operations'] / t['fast'] / peak:.0%} "
-            f"| {ms['proven']} | {proven_ratios[-1]:.2f}x |"
+        *ms, proven_ms = (f"{1e3 * seconds:.{2 if seconds < 0.01 else 1}f}" for seconds in t.values())
+        of_peak = f"{native(*shape)['operations'] / t['fast'] / peak:.0%}"
+        print_row(
+            str(shape)[1:-1], *ms, f"{fast_ratios[-1]:.2f}x", of_peak, proven_ms, f"{proven_ratios[-1]:.2f}x"
         )
-    print(
-        f"| geometric mean | | | | | {geometric_mean(fast_ratios):.2f}x | | | {geometric_mean(proven_ratios):.2f}x |"
-    )
+    fast_mean, proven_mean = (f"{geometric_mean(ratios):.2f}x" for ratios in (fast_ratios, proven_ratios))
+    print_row("geometric mean", "", "", "", "", fast_mean, "", "", proven_mean)
 
 
 def against_arb(rounds, threads):
@@ -116,10 +117,9 @@ def main():
     rounds = parser.parse_args().rounds
     peak = native()
     kernels = {pool.get("architecture") for pool in threadpoolctl.threadpool_info()} - {None}
-    print(
-        f"{peak['threads']} cores, {peak['target']}, FMA peak {peak['flops'] / 1e9:.0f} GFLOP/s. NumPy {np.__version__} "
-        f"(OpenBLAS kernel {', '.join(kernels)}), PyTorch {torch.__version__}, python-flint {flint.__version__}. Times in ms."
-    )
+    print(f"{peak['threads']} cores, {peak['target']}, FMA peak {peak['flops'] / 1e9:.0f} GFLOP/s.")
+    print(f"NumPy {np.__version__} on OpenBLAS kernel {', '.join(kernels)}, PyTorch {torch.__version__}.")
+    print("A shape is latents, feats, d, heads. Times are in ms.")
     shape_table(MODEL_SHAPES, rounds, peak["flops"])
     shape_table(OTHER_SHAPES, rounds, peak["flops"])
     against_arb(rounds, peak["threads"])
@@ -130,10 +130,8 @@ def main():
             f"({t['numpy'] / from_cpp:.1f}x), from Python {1e6 * t['fast']:.2f} us."
         )
     for shape in [(64, 100_000, 256, 8), (256, 100_000, 64, 8)]:
-        memory = native(*shape)
-        print(
-            f"Memory {shape}: {memory['extra_bytes'] / 1e6:.1f} MB beyond inputs of {memory['input_bytes'] / 1e6:.0f} MB."
-        )
+        extra, inputs = (size / 1e6 for size in map(native(*shape).get, ("extra_bytes", "input_bytes")))
+        print(f"Memory {shape}: {extra:.1f} MB beyond inputs of {inputs:.0f} MB.")
     if peak["target"].startswith("AVX"):
         avx2 = native(*FLAMINGO, "AVX2")
         print(f"AVX2 at {FLAMINGO}: fast {1e3 * avx2['fast']:.1f} ms, proven {1e3 * avx2['proven']:.1f} ms.")

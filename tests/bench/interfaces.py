@@ -1,4 +1,4 @@
-"""Times each command and call on small, usual and ten-times-usual inputs. Prints a table of docs/performance.md."""
+"""Times each command and call on small, usual and ten-times-usual inputs, for docs/performance.md."""
 
 import contextlib
 import json
@@ -95,9 +95,8 @@ def time_suites():
 def main():
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         columns = [time_shape(shape) for shape in SHAPES]
-        print(
-            f"| latents, feats, d, heads | {' | '.join(str(shape)[1:-1] for shape in SHAPES)} |\n|---|---|---|---|"
-        )
+        print(f"| latents, feats, d, heads | {' | '.join(str(shape)[1:-1] for shape in SHAPES)}  |")
+        print("|---|---|---|---|")
         for name in columns[0]:
             print(f"| {name} | {' | '.join(shown(column[name]) for column in columns)} |")
         print("\n| whole run | time |\n|---|---|")

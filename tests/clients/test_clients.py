@@ -1,4 +1,4 @@
-"""Real frameworks, through the adapters of docs/examples/clients. Prints one line for each client and dtype."""
+"""Real frameworks, through the adapters of docs/examples/clients. Prints what each one showed."""
 
 import json
 import subprocess
@@ -70,9 +70,8 @@ def test_compare_in_bfloat16_at_the_ip_adapter_shape(tmp_path, mistake):
     )
     save_file(case, tmp_path / "case.safetensors", {"num_heads": "20"})
     save_file({"output": heads.transpose(1, 2).flatten(2) @ Wo + latents}, tmp_path / "output.safetensors")
-    words = (
-        "-m resampler_oracle compare case.safetensors output.safetensors --dtype bfloat16 --json -".split()
-    )
+    words = ["-m", "resampler_oracle", "compare", "case.safetensors", "output.safetensors"]
+    words += ["--dtype", "bfloat16", "--json", "-"]
     report = json.loads(subprocess.run([sys.executable, *words], cwd=tmp_path, capture_output=True).stdout)
     assert (report["verdict"], report["mistakes"]) == (("fail", [mistake]) if mistake else ("pass", []))
 

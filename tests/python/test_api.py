@@ -136,7 +136,8 @@ def test_compare():
 def test_pytest_shows_the_whole_diagnosis():
     write(
         "test_mine.py",
-        "from resampler_oracle import *\ndef test(): assert check(lambda *a: fast(*a) - a[0], 'float64', cases=30)",
+        "from resampler_oracle import *\n"
+        "def test(): assert check(lambda *a: fast(*a) - a[0], 'float64', cases=30)",
     )
     output = subprocess.run(
         [sys.executable, "-m", "pytest", "test_mine.py"], capture_output=True, text=True

@@ -102,9 +102,16 @@ def test_an_allowance_that_hides_attention_is_inconclusive(oracle):
 
 @pytest.mark.parametrize(
     ("text", "code"),
-    [("[[2.3395, 0.3302], [0.8302, 1.6698]]", 0), ("[[2.3395, 0.3302], [0.8302, 1.6699]]", 1), ("[[2.3395, 0.3302]]", 1),
-     ("[[NaN, 0.3302], [0.8302, Infinity]]", 1), ("[[2.3395], [0.8302, 1.6698]]", 1), ("[[2.3395, 0.33", 2), ("", 2)],
-)  # fmt: skip
+    [
+        ("[[2.3395, 0.3302], [0.8302, 1.6698]]", 0),
+        ("[[2.3395, 0.3302], [0.8302, 1.6699]]", 1),
+        ("[[2.3395, 0.3302]]", 1),
+        ("[[NaN, 0.3302], [0.8302, Infinity]]", 1),
+        ("[[2.3395], [0.8302, 1.6698]]", 1),
+        ("[[2.3395, 0.33", 2),
+        ("", 2),
+    ],
+)
 def test_one_saved_output(oracle, text, code):
     oracle("compare", GOLDENS / "sample.json", write("output.json", text), code=code)
 

@@ -84,11 +84,27 @@ def test_bad_input_names_file_field_and_position(oracle, message):
 
 @pytest.mark.parametrize(
     "words",
-    ["", "frobnicate", "forward", "forward missing.json", "forward .", "golden", "check", "check missing.py",
-     "check -- no-such-program", "fuzz --cases 0", "fuzz --seed -1", "check --dtype int8 -- cat",
-     "check --timeout 0 -- cat", "check --cases 0 -- cat", "check --n-latents 0 -- cat", "check --heads 9-2 -- cat",
-     "check --heads 999 --head-width 999 -- cat", "generate out --preset gpt"],
-)  # fmt: skip
+    [
+        "",
+        "frobnicate",
+        "forward",
+        "forward missing.json",
+        "forward .",
+        "golden",
+        "check",
+        "check missing.py",
+        "check -- no-such-program",
+        "fuzz --cases 0",
+        "fuzz --seed -1",
+        "check --dtype int8 -- cat",
+        "check --timeout 0 -- cat",
+        "check --cases 0 -- cat",
+        "check --n-latents 0 -- cat",
+        "check --heads 9-2 -- cat",
+        "check --heads 999 --head-width 999 -- cat",
+        "generate out --preset gpt",
+    ],
+)
 def test_bad_usage(oracle, words):
     result = oracle(*words.split(), code=2)
     assert result.stdout == "" and "error" in result.stderr

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 GRAPH = """
 <ir_version: 9, opset_import: ["": 20]>
-block (T[m, d] latents, T[n, d] feats, T[d, i] Wq, T[d, i] Wk, T[d, i] Wv, T[i, d] Wo, int64[3] split, T scale)
-    => (T[m, d] output) <int64[2] join = {0, -1}> {
+block (T[m, d] latents, T[n, d] feats, T[d, i] Wq, T[d, i] Wk, T[d, i] Wv, T[i, d] Wo,
+       int64[3] split, T scale) => (T[m, d] output) <int64[2] join = {0, -1}> {
   context = Concat <axis = 0> (feats, latents)
   Q = MatMul(latents, Wq)   q3 = Reshape(Q, split)   q = Transpose <perm = [1, 0, 2]> (q3)
   K = MatMul(context, Wk)   k3 = Reshape(K, split)   k = Transpose <perm = [1, 2, 0]> (k3)
