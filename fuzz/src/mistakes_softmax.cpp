@@ -11,7 +11,7 @@ namespace {
 using Row = std::span<double>;
 
 /// All the scores are held at once for these, so very large cases go without.
-Variant replaces_softmax(std::function<Matrix(const Matrix&, const Shape&)> weights,
+Variant replaces_softmax(const std::function<Matrix(const Matrix&, const Shape&)>& weights,
                          const std::string& text) {
   return [=](Wiring& w, const Contract&) -> std::string {
     if (w.shape.heads * w.shape.latents * w.keys.size() > 1 << 22) return {};

@@ -29,6 +29,7 @@ void require_known_format(const CaseFile& file) {
 
 std::string format_ties(const Answer& answer) {
   std::vector<std::string> pairs;
+  pairs.reserve(answer.ties.size());
   for (const Entry tie : answer.ties) pairs.push_back(fmt::format("[{}, {}]", tie.row, tie.col));
   return fmt::format("[{}]", fmt::join(pairs, ", "));
 }
