@@ -1,5 +1,5 @@
 // The commands that judge someone else's implementation.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "commands.hpp"
 #include "resampler/text.hpp"

@@ -1,7 +1,7 @@
 // The order in which explanations are tried: the most specific first.
 #include "diagnose.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace resampler {
 namespace {

@@ -1,5 +1,5 @@
 // Mistakes with a number in them, which is solved for.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <boost/math/tools/minima.hpp>

@@ -1,5 +1,5 @@
 // Mistakes in which keys are attended to.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

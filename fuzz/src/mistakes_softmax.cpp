@@ -1,5 +1,5 @@
 // Mistakes between the scores and the weights.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

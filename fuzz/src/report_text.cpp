@@ -63,10 +63,13 @@ std::string side_by_side(const Matrix& expected, const Matrix& got) {
   const auto worst = static_cast<size_t>(std::ranges::max_element(gap.cells()) - gap.cells().begin());
   const size_t top = worst / got.cols() / kShown * kShown;
   const size_t left = worst % got.cols() / kShown * kShown;
+  int digits = 8;  // More, if that is what it takes to show the difference.
+  const auto worst_in = [&](const Matrix& m) { return fmt::format("{:.{}g}", m.cells()[worst], digits); };
+  while (digits < 17 && gap.cells()[worst] > 0 && worst_in(expected) == worst_in(got)) ++digits;
   const auto cells = [&](const Matrix& m, size_t row) {
     std::string text;
     for (const double x : m.row(row).subspan(left, std::min(kShown, m.cols() - left)))
-      text += fmt::format("{:>11.8g} ", x);
+      text += fmt::format("{:>11.{}g} ", x, digits);
     return text;
   };
   const size_t bottom = std::min(top + kShown, got.rows());

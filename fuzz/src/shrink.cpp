@@ -1,7 +1,7 @@
 // Only RapidCheck's headers are used here: Debian's archive cannot link into a shared object, and this must.
 #include "resampler/shrink.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <rapidcheck/seq/Create.h>
 #include <rapidcheck/seq/Transform.h>
 #include <rapidcheck/shrinkable/Create.h>

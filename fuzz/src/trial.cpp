@@ -1,6 +1,6 @@
 #include "trial.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -53,9 +53,12 @@ std::string Trial::failure() const {
   if (judgement.kind == Judgement::kNotRounded) {
     return fmt::format("left {} unrounded: {} is {}", tally, place, format_number(got[at]));
   }
+  const int digits =
+      contract.arithmetic() == Dtype::kFloat64 && !(contract.is_rounded() && std::abs(got[at]) < 1e4) ? 16
+                                                                                                      : 9;
   return fmt::format(
-      "got {} wrong: {} is {:.10g}, and the true value is {:.10g}{}", tally, place, got[at],
-      expected.values.cells()[at],
+      "got {} wrong: {} is {:.{}g}, and the true value is {:.{}g}{}", tally, place, got[at], digits,
+      expected.values.cells()[at], digits,
       contract.is_statement() ? "" : fmt::format(" +- {:.2g}", expected.allowance.cells()[at]));
 }
 

@@ -1,6 +1,6 @@
 #include "resampler/case_file.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "resampler/text.hpp"
 

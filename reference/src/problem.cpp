@@ -1,6 +1,6 @@
 #include "resampler/problem.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

@@ -1,7 +1,7 @@
 // What the benchmark measures from C++, as JSON.
 //   bench_native                                   the FMA peak of all cores
 //   bench_native LATENTS FEATS D HEADS [TARGET]    the engines' best times, and the memory that they add
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <chrono>
 #include <fstream>

@@ -10,7 +10,12 @@ from jax import Array
 def block(latents: Array, feats: Array, Wq: Array, Wk: Array, Wv: Array, Wo: Array, num_heads: int) -> Array:
     context = jnp.concatenate([feats, latents])
     q, k, v = (x.reshape(len(x), num_heads, -1) for x in (latents @ Wq, context @ Wk, context @ Wv))
-    return jax.nn.dot_product_attention(q, k, v).reshape(len(latents), -1) @ Wo + latents
+    if q.dtype == jnp.float64:  # dot_product_attention does its softmax in float32 even then.
+        weights = jax.nn.softmax(jnp.einsum("mhc,nhc->hmn", q, k) / q.shape[-1] ** 0.5)
+        heads = jnp.einsum("hmn,nhc->mhc", weights, v)
+    else:
+        heads = jax.nn.dot_product_attention(q, k, v)
+    return heads.reshape(len(latents), -1) @ Wo + latents
 
 
 def make_forward(dtype: str) -> Callable[..., Array]:
