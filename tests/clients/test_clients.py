@@ -14,6 +14,7 @@ from resampler_oracle import check, exact
 
 ADAPTERS = Path(__file__).parents[2] / "docs/examples/clients"
 DTYPES = ["float64", "float32", "float16", "bfloat16"]
+# JAX compiles each shape anew, so it gets fewer cases.
 # adapter, options, and a one-line sabotage with the mistake that it is.
 CLIENTS = {
     "nn.MultiheadAttention": ("torch_multihead", {}, ("Wo.T}", "Wo}", "weight-transposed")),
@@ -23,7 +24,11 @@ CLIENTS = {
         {"width": "1-40"},
         ('Wk, "v_proj": Wv', 'Wv, "v_proj": Wk', "kv-swapped"),
     ),
-    "JAX": ("jax_attention", {}, ("jnp.concatenate([feats, latents])", "feats", "latents-not-in-kv")),
+    "JAX": (
+        "jax_attention",
+        {"cases": 200},
+        ("jnp.concatenate([feats, latents])", "feats", "latents-not-in-kv"),
+    ),
     "ONNX Runtime": ("onnx_runtime", {}, ("axis = -1", "axis = 1", "softmax-axis")),
 }
 
@@ -34,8 +39,8 @@ def run(client, dtype, old="", new="", **more):
     assert old in source
     exec(source.replace(old, new), module := {})
     if "forward" in module:
-        return check(module["forward"], dtype, arrays="torch", save_dir=None, **options, **more)
-    return check(module["make_forward"](dtype), dtype, arrays=True, save_dir=None, **options, **more)
+        return check(module["forward"], dtype, arrays="torch", save_dir=None, **options | more)
+    return check(module["make_forward"](dtype), dtype, arrays=True, save_dir=None, **options | more)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
