@@ -52,7 +52,11 @@ void Exposure::add(const Trial& passed) {
         mistakes_[index] = kExposed;
     }
   };
-  parallel_for(mistakes_.size(),
+  // Each try is a forward pass, and beyond this size some fifty of them take longer than the list is worth.
+  constexpr size_t kMostProjectedKeys = 1'000'000;
+  const bool affordable = passed.shape.keys() * passed.shape.inner() <= kMostProjectedKeys;
+  tried_every_case_ = tried_every_case_ && affordable;
+  parallel_for(affordable ? mistakes_.size() : 0,
                std::min<size_t>(4, threads_for(10.0 * static_cast<double>(passed.shape.numbers()))),
                try_mistake);
 

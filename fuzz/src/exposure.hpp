@@ -16,6 +16,8 @@ class Exposure {
 
   /// Catalogued mistakes that would have passed every case.
   std::vector<std::string> unexposed(const Contract& contract) const;
+  /// False if a case was too large to try them on, so that `unexposed` may list too many.
+  bool tried_every_case() const { return tried_every_case_; }
   /// What a lazy implementation could have done and passed all the same, or nothing.
   std::string blind_spot() const;
 
@@ -29,6 +31,7 @@ class Exposure {
   std::vector<State> mistakes_;
   Shortcut no_attention_, no_scores_;
   bool only_exact_digits_ = true;
+  bool tried_every_case_ = true;
 };
 
 }  // namespace resampler

@@ -53,7 +53,7 @@ struct Model::Run {
   }
 
   /// Rows of Q, K or V as the wiring sees them.
-  Noisy arranged(const Noisy& projection, std::span<const size_t> rows) {
+  Noisy arranged(const Noisy& projection, std::span<const size_t> rows) const {
     const auto pick = [&](const Matrix& from) {
       Matrix picked(rows.size(), from.cols());
       for (size_t i = 0; i < rows.size(); ++i) {
@@ -63,13 +63,14 @@ struct Model::Run {
     };
     Noisy result = noisy() ? projection.rearranged(pick) : Noisy{pick(projection.value)};
     store(kProjections, result.value);
-    note_size(result.value);
     return result;
   }
 
   Noisy head_of(const Noisy& whole, size_t head) const {
-    return whole.rearranged(
-        [&](const Matrix& m) { return column_range(m, head * shape.head_width, shape.head_width); });
+    const auto cut = [&](const Matrix& m) {
+      return column_range(m, head * shape.head_width, shape.head_width);
+    };
+    return noisy() ? whole.rearranged(cut) : Noisy{cut(whole.value)};
   }
 
   Noisy transposed_head_of(const Noisy& whole, size_t head) const {
@@ -96,8 +97,14 @@ struct Model::Run {
 
   /// The joined heads; `sample` gets SoftmaxNoise::sample.
   Noisy attend(const Noisy& q, Matrix& sample) {
-    const Noisy k = arranged(model.k_, wiring.keys);
-    const Noisy v = arranged(model.v_, wiring.keys);
+    // Most wirings leave K and V as they are, and at model shapes copying them would take most of the time.
+    const bool as_they_are = !wiring.split && (wiring.stored_stages & kProjections) == 0 &&
+                             wiring.keys == index_range(0, shape.keys());
+    const Noisy arranged_k = as_they_are ? Noisy() : arranged(model.k_, wiring.keys);
+    const Noisy arranged_v = as_they_are ? Noisy() : arranged(model.v_, wiring.keys);
+    const Noisy& k = as_they_are ? model.k_ : arranged_k;
+    const Noisy& v = as_they_are ? model.v_ : arranged_v;
+    for (const Noisy* projection : {&q, &k, &v}) note_size(projection->value);
     const Matrix blank(shape.latents, shape.inner());
     Noisy heads{blank, noisy() ? blank : Matrix()};
     sample = heads.sigma;

@@ -50,6 +50,9 @@ std::string coverage(const Report& report) {
     text +=
         fmt::format("Skipped: {} cases outside the shape limits or beyond the arithmetic.\n", report.skipped);
   text += fmt::format("Allowance used: at most {:.0f}%.\n", 100 * report.allowance_used);
+  if (!report.exposure_is_complete && !report.not_exposable.empty()) {
+    return text + "Some cases are too large to work out which mistakes they would expose.\n";
+  }
   return text + (report.not_exposable.empty() ? "Every catalogued mistake would have been exposed.\n"
                                               : line(fmt::format("These cases could not have exposed: {}.",
                                                                  fmt::join(report.not_exposable, ", "))));

@@ -57,6 +57,7 @@ void Tally::add(const std::shared_ptr<const Trial>& trial, std::string_view fami
 Report Tally::passed() const {
   Report report = report_;
   report.not_exposable = exposure_.unexposed(report.contract);
+  report.exposure_is_complete = exposure_.tried_every_case();
   const std::string shortcut = exposure_.blind_spot();
   if (shortcut.empty() && unjudged_case_.empty()) return report;
   report.verdict = Verdict::kInconclusive;

@@ -15,10 +15,14 @@ Grid<Ball> times(const Grid<Ball>& x, MatrixView w, std::string_view stage) {
   Grid<Ball> product(x.rows(), w.cols());
   const double work = kDoubleOperationsPerBallOperation * static_cast<double>(x.rows() * w.cells().size());
   const auto fill_column = [&](size_t col, size_t /*worker*/) {
+    std::vector<std::pair<size_t, Ball>> column;
     for (size_t k = 0; k < w.rows(); ++k) {
-      if (w(k, col) == 0) continue;
-      const Ball weight = Ball::from(w(k, col));
-      for (size_t row = 0; row < x.rows(); ++row) product(row, col) = product(row, col) + x(row, k) * weight;
+      if (w(k, col) != 0) column.emplace_back(k, Ball::from(w(k, col)));
+    }
+    for (size_t row = 0; row < x.rows(); ++row) {
+      Ball sum;
+      for (const auto& [k, weight] : column) sum = sum + x(row, k) * weight;
+      product(row, col) = sum;
       checkpoint();
     }
   };

@@ -17,13 +17,13 @@ import resampler_oracle as oracle
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ["RESAMPLER_BUILD"])
 NAMES = ("latents", "feats", "Wq", "Wk", "Wv", "Wo")
-SHAPES = [(3, 10, 8, 2), (24, 400, 640, 10), (24, 30_000, 640, 10)]
+SHAPES = [(3, 10, 8, 2), (24, 400, 640, 10), (24, 26_000, 640, 10)]
 
 
 def seconds(run):
-    """The best of up to five runs."""
+    """The best run of half a second's worth."""
     times = []
-    while len(times) < 5 and sum(times) < 3:
+    while sum(times) < 0.5:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
@@ -78,7 +78,6 @@ def time_suites():
         "`check`, NumPy": command(numpy_solution),
         "`check`, NumPy, `--cases 6000`": command(f"{numpy_solution} --cases 6000"),
         "`check`, NumPy, `--head-width 64`": command(f"{numpy_solution} --head-width 64"),
-        "`check`, NumPy, `--preset ip-adapter-plus`": command(f"{numpy_solution} --preset ip-adapter-plus"),
         "`check`, Node.js": command(f"check -- node {examples}/solution.mjs"),
         "Python `check`, NumPy arrays": seconds(
             lambda: oracle.check(peers.numpy_direct, "float64", arrays=True)

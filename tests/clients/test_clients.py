@@ -17,7 +17,7 @@ DTYPES = ["float64", "float32", "float16", "bfloat16"]
 # JAX compiles each shape anew, so it gets fewer cases.
 # adapter, options, and a one-line sabotage with the mistake that it is.
 CLIENTS = {
-    "nn.MultiheadAttention": ("torch_multihead", {}, ("Wo.T}", "Wo}", "weight-transposed")),
+    "nn.MultiheadAttention": ("torch_multihead", {}, ("Wo.T", "Wo", "weight-transposed")),
     "Idefics": ("idefics", {}, ("[0] + latents", "[0]", "residual-missing")),
     "Idefics, inner != d": (
         "idefics",

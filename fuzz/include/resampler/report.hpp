@@ -54,6 +54,8 @@ struct Report {
   double allowance_used = 0;               ///< The most, over passing cases.
   std::vector<std::string> not_exposable;  ///< After a pass: catalogued mistakes that would have passed too.
 
+  bool exposure_is_complete = true;  ///< If not, some cases were too large to try those mistakes on.
+
   bool passed() const { return verdict == Verdict::kPass; }
   size_t failures() const;
   std::vector<std::string> mistakes() const;
