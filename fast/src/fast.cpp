@@ -6,6 +6,30 @@
 #include "resampler/execution.hpp"
 
 namespace resampler {
+namespace {
+
+/// a b where a is the larger: its rows go by in blocks, and nothing is transposed.
+Matrix tall_product(MatrixView a, MatrixView b, size_t threads) {
+  const size_t block = std::min<size_t>(a.rows(), 240);
+  kernels::Panel padded_b;
+  std::vector<kernels::Panel> blocks(threads);
+  const Scratch scratch([&](Scratch& s) {
+    padded_b = s.take(b.rows(), b.cols());
+    for (kernels::Panel& panel : blocks) panel = s.take(block, b.cols());
+  });
+  for (size_t k = 0; k < b.rows(); ++k) std::ranges::copy(b.row(k), padded_b.at(k, 0).hi);
+  Matrix product(a.rows(), b.cols());
+  parallel_for(kernels::ceil_div(a.rows(), block), threads, [&](size_t index, size_t worker) {
+    const auto rows =
+        kernels::Operand::of(a).take_rows(index * block, std::min(block, a.rows() - index * block));
+    kernels::multiply(rows, padded_b, blocks[worker], b.cols());
+    for (size_t i = 0; i < rows.rows; ++i)
+      std::copy_n(blocks[worker].at(i, 0).hi, b.cols(), &product(index * block + i, 0));
+  });
+  return product;
+}
+
+}  // namespace
 
 Matrix fast_forward(const Problem& problem, const FastOptions& options) {
   const Plan plan(problem, problem->latents.rows(), Arithmetic::kPlain, options);
@@ -25,6 +49,8 @@ Matrix fast_forward(const Problem& problem, const FastOptions& options) {
 Matrix matrix_product(MatrixView a, MatrixView b) {
   if (a.cols() != b.rows()) throw InputError("matrix_product: the shapes do not agree");
   if (a.cells().empty() || b.cells().empty()) return {a.rows(), b.cols()};
+  const size_t threads = threads_for(static_cast<double>(a.rows() * b.cells().size()));
+  if (a.rows() >= b.cols()) return tall_product(a, b, threads);
   kernels::Panel a_transposed;
   kernels::Panel result;
   const Scratch scratch([&](Scratch& s) {
@@ -32,7 +58,7 @@ Matrix matrix_product(MatrixView a, MatrixView b) {
     result = s.take(b.cols(), a.rows());
   });
   transpose_into(kernels::Operand::of(a), a_transposed);
-  project(b, a_transposed, result, a.rows(), threads_for(static_cast<double>(a.rows() * b.cells().size())));
+  project(b, a_transposed, result, a.rows(), threads);
   return tabulate(a.rows(), b.cols(), [&](size_t row, size_t col) { return *result.at(col, row).hi; });
 }
 

@@ -110,7 +110,7 @@ struct Model::Run {
     sample = heads.sigma;
     if (wiring.keys.empty()) return heads;
     const Matrix all_weights = wiring.softmax ? mistaken_weights(q, k) : Matrix();
-    const size_t rows_at_once = std::max<size_t>(8, (1 << 18) / wiring.keys.size());  // Keeps memory linear.
+    const size_t rows_at_once = std::max<size_t>(8, (1 << 20) / wiring.keys.size());  // Keeps memory linear.
     for (size_t head = 0; head < shape.heads; ++head) {
       const Noisy queries = head_of(q, head);
       const Noisy keys = transposed_head_of(k, head);

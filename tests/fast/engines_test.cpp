@@ -78,6 +78,18 @@ TEST(Fast, ChoosesTheOrderWithFewerOperations) {
   EXPECT_EQ(cheaper_order({512, 64, 256, 16, 16}), Order::kDirect);
 }
 
+TEST(Fast, MultipliesTallAndWideMatrices) {
+  const Case c = random_case({5, 500, 130, 1, 9});
+  for (const auto& [a, b] : {std::pair(&c.feats, &c.wq), {&c.latents, &c.wq}}) {
+    const Matrix product = matrix_product(*a, *b);
+    for (size_t i = 0; i < product.cells().size(); ++i) {
+      double sum = 0;
+      for (size_t k = 0; k < b->rows(); ++k) sum += (*a)(i / 9, k) * (*b)(k, i % 9);
+      ASSERT_NEAR(product.cells()[i], sum, 1e-13);
+    }
+  }
+}
+
 TEST(Proven, LeavesLittleToTheSlowerStages) {
   const Case c = random_case({16, 257, 256, 4, 64});
   for (const auto& [precision, widest] :
