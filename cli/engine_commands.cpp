@@ -22,10 +22,12 @@ Engine engine_named(const std::string& name) {
 void print_differences(const GoldenResult& result) {
   constexpr size_t kShown = 20;
   const size_t count = result.differences.size();
-  for (size_t i = 0; i < std::min(count, kShown); ++i)
+  for (size_t i = 0; i < std::min(count, kShown); ++i) {
     print(printable(fmt::format("{}: {}\n", result.file.string(), result.differences[i])));
-  if (count > kShown)
+  }
+  if (count > kShown) {
     print(printable(fmt::format("{}: and {} more\n", result.file.string(), count - kShown)));
+  }
 }
 
 struct GoldenCounts {

@@ -43,20 +43,24 @@ Report check_and_clean_up(const Settings& settings) {
   CheckOptions options = settings.check;
   options.replay_prefix = {settings.program, "check"};
   const Settings defaults;
-  if (settings.timeout != defaults.timeout)
+  if (settings.timeout != defaults.timeout) {
     options.replay_prefix.insert(options.replay_prefix.end(), {"--timeout", format_number(settings.timeout)});
-  if (!settings.command.empty())
+  }
+  if (!settings.command.empty()) {
     return check(command_implementation(settings.command, settings.timeout), options);
-  if (settings.python != defaults.python)
+  }
+  if (settings.python != defaults.python) {
     options.replay_prefix.insert(options.replay_prefix.end(), {"--python", settings.python});
+  }
   return check(python_implementation(settings.input, settings.python, settings.timeout), options);
 }
 
 }  // namespace
 
 int run_check(const Settings& settings) {
-  if (settings.input.empty() == settings.command.empty())
+  if (settings.input.empty() == settings.command.empty()) {
     throw InputError("check needs either SOLUTION.py or -- COMMAND...");
+  }
   if (!settings.input.empty() && Path(settings.input).extension() != ".py") {
     throw InputError(
         fmt::format("{}: is not a .py file; to check a program, put -- before its command", settings.input));

@@ -133,8 +133,9 @@ class CommandLine {
     app.add_option("--timeout", settings_.timeout, "Seconds for each case (default 20)")
         ->type_name("SECONDS")
         ->each([](const std::string& text) {
-          if (!(std::strtod(text.c_str(), nullptr) > 0))
+          if (!(std::strtod(text.c_str(), nullptr) > 0)) {
             throw CLI::ValidationError("must be a number above 0");
+          }
         });
     app.add_option("--python", settings_.python, "The interpreter for SOLUTION (default python3)")
         ->envname("RESAMPLER_ORACLE_PYTHON");

@@ -45,8 +45,8 @@ void defer_signals() {
   for (const int signal : {SIGINT, SIGTERM, SIGQUIT, SIGHUP}) {
     struct sigaction before {};
     sigaction(signal, &action, &before);
-    if (signal == SIGHUP && before.sa_handler == SIG_IGN)
-      sigaction(signal, &before, nullptr);  // Under nohup.
+    const bool under_nohup = signal == SIGHUP && before.sa_handler == SIG_IGN;
+    if (under_nohup) sigaction(signal, &before, nullptr);
   }
 }
 

@@ -20,7 +20,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     printable(error.what());
     return 0;
   }
-  if (parse_json_case(format_case(file.arguments, file.other_fields)).arguments != file.arguments)
+  if (parse_json_case(format_case(file.arguments, file.other_fields)).arguments != file.arguments) {
     std::abort();
+  }
   return 0;
 }

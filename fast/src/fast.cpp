@@ -23,8 +23,9 @@ Matrix tall_product(MatrixView a, MatrixView b, size_t threads) {
     const auto rows =
         kernels::Operand::of(a).take_rows(index * block, std::min(block, a.rows() - index * block));
     kernels::multiply(rows, padded_b, blocks[worker], b.cols());
-    for (size_t i = 0; i < rows.rows; ++i)
+    for (size_t i = 0; i < rows.rows; ++i) {
       std::copy_n(blocks[worker].at(i, 0).hi, b.cols(), &product(index * block + i, 0));
+    }
   });
   return product;
 }

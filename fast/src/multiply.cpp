@@ -75,8 +75,9 @@ void multiply_columns(const Operand& a, const Panel& b, const Panel& c, size_t c
 void Multiply(const Operand& a, const Panel& b, const Panel& c, size_t cols, Write write) {
   const size_t block = even_part(cols, kColumnBlock, 4 * kLanes);
   const auto run = c.lo != nullptr ? multiply_columns<CompensatedTile> : multiply_columns<PlainTile>;
-  for (size_t col = 0; col < cols; col += block)
+  for (size_t col = 0; col < cols; col += block) {
     run(a, b.at(0, col), c.at(0, col), std::min(block, cols - col), write);
+  }
 }
 
 void SumSquares(const Operand& a, double* sums) { reduce_rows<SumOfSquares>(a, sums); }

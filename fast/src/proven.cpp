@@ -13,8 +13,9 @@ void settle_untouched_columns(const Problem& problem, PartialAnswer& answer) {
   const bool no_values = std::ranges::all_of(problem->wv.cells(), [](double x) { return x == 0; });
   for (size_t col = 0; col < problem->wo.cols(); ++col) {
     bool untouched = true;
-    for (size_t k = 0; k < problem->wo.rows() && untouched; ++k)
+    for (size_t k = 0; k < problem->wo.rows() && untouched; ++k) {
       untouched = no_values || problem->wo(k, col) == 0;
+    }
     for (size_t row = 0; row < problem->latents.rows() && untouched; ++row) {
       answer.narrow({row, col}, {problem->latents(row, col)});
     }

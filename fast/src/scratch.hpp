@@ -45,8 +45,9 @@ inline void transpose_into(const kernels::Operand& from, const kernels::Panel& t
   for (size_t first = 0; first < from.rows; first += kRowsAtOnce) {
     const size_t end = std::min(from.rows, first + kRowsAtOnce);
     for (size_t k = 0; k < from.depth; ++k) {
-      for (size_t row = first; row < end; ++row)
+      for (size_t row = first; row < end; ++row) {
         to.hi[k * to.stride + row] = from.data[row * from.row_step + k];
+      }
     }
   }
 }

@@ -97,8 +97,9 @@ struct PlainTile {
     RESAMPLER_UNROLLED for (size_t row = 0; row < Rows; ++row) __builtin_prefetch(c.at(row, 0).hi, 1);
     sweep<Rows, Vectors>(job, job.b.hi, AddProduct{sums});
     const Write write = job.write;
-    RESAMPLER_UNROLLED for (size_t i = 0; i < Rows * Vectors; ++i)
-        finish<Vectors>(c, write, i, Single{sums[i]});
+    RESAMPLER_UNROLLED for (size_t i = 0; i < Rows * Vectors; ++i) {
+      finish<Vectors>(c, write, i, Single{sums[i]});
+    }
   }
 };
 

@@ -54,8 +54,9 @@ void tune_to_boundary(Case& c, Draw& draw) {
 
 /// Latents exactly on a boundary, which attention of size 1e-5 to 1e-45 moves them off.
 void perch_on_boundary(Case& c, Draw& draw) {
-  for (size_t row = 0; row < c.latents.rows(); ++row)
+  for (size_t row = 0; row < c.latents.rows(); ++row) {
     c.latents(row, 0) = (2 * std::round(c.latents(row, 0) * 16) + 1) / 32;
+  }
   scale(c.wo, 1 / power_of_ten(draw, 5, 45));
 }
 
@@ -72,8 +73,9 @@ Case make_case(std::uint64_t seed) {
   size_t index = draw.between(0, 999);
   while (multiply_adds(generator.shape_at(index), Order::kDirect) > kMostWork) ++index;
   Case c = generator.at(index).arguments;
-  if (draw.one_in(2))
+  if (draw.one_in(2)) {
     draw.pick({cancel, enlarge_scores, underflow, tune_to_boundary, perch_on_boundary})(c, draw);
+  }
   return c;
 }
 

@@ -53,9 +53,10 @@ Case read_only_case(const CheckOptions& options, ShapeLimits& limits) {
   if (!limits.feats && shape.feats == 0) limits.feats = Sizes(0);
   if (!limits.width && shape.width != shape.inner()) limits.width = Sizes(1, shape.width);
   return naming_file(*options.only_case, [&] {
-    if (!limits.allows(shape))
+    if (!limits.allows(shape)) {
       throw InputError(
           fmt::format("is outside the shape limits ({}), so no case would run", describe(shape)));
+    }
     const auto held = held_by(options.suite.contract.arithmetic(), stored);
     if (!held) throw InputError("has numbers too large for the dtype");
     return *held;
@@ -76,8 +77,9 @@ std::shared_ptr<const Trial> smallest_failure(const Implementation& implementati
     const double clear = std::min(2.0, current->judgement.most_used);
     const auto still_fails = [&](const Case& simpler) {
       const auto trial = std::make_shared<Trial>(current->name, simpler, current->contract);
-      if (!trial->expected.is_fair || run(implementation, trial)->symptom() != current->symptom())
+      if (!trial->expected.is_fair || run(implementation, trial)->symptom() != current->symptom()) {
         return false;
+      }
       if (trial->symptom() == Trial::kWrongValues && trial->judgement.most_used < clear) return false;
       current = trial;
       return true;

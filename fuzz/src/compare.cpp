@@ -34,8 +34,9 @@ std::shared_ptr<Trial> trial_for(const std::string& name, Case arguments, const 
 }
 
 Reply saved_reply(const Path& file) {
-  if (file != "-" && !fs::exists(file))
+  if (file != "-" && !fs::exists(file)) {
     return {Reply::kNoOutput, {}, fmt::format("has no output: {} is missing", file.string())};
+  }
   try {
     return {Reply::kOutput, read_output(file)};
   } catch (const NotAMatrix& error) {
@@ -51,9 +52,10 @@ std::vector<std::pair<Path, Path>> pair_folders(const Path& cases, const Path& o
     std::map<Path, Path> files;
     for (const Path& file : list_files(folder, {".json", ".safetensors"})) {
       const auto [other, is_new] = files.emplace(file.lexically_relative(folder).replace_extension(), file);
-      if (!is_new)
+      if (!is_new) {
         throw InputError(
             fmt::format("{} and {} have one name; keep one", other->second.string(), file.string()));
+      }
     }
     return files;
   };

@@ -13,8 +13,8 @@ namespace {
 
 std::vector<pid_t> children() {
   std::vector<pid_t> found;
-  if (siginfo_t any{}; waitid(P_ALL, 0, &any, WEXITED | WNOHANG | WNOWAIT) != 0)
-    return found;  // There are none.
+  siginfo_t any{};
+  if (waitid(P_ALL, 0, &any, WEXITED | WNOHANG | WNOWAIT) != 0) return found;  // There are none.
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
     std::string stat;  // "pid (name) state parent ..."

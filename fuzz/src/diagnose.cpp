@@ -33,11 +33,13 @@ bool explain_values(const Evidence& evidence, Diagnosis& diagnosis) {
     return true;
   }
   if (explain_formula(evidence, contract.arithmetic(), diagnosis) ||
-      fit_precision(evidence.failing, diagnosis))
+      fit_precision(evidence.failing, diagnosis)) {
     return true;
+  }
   // Frameworks compute in float32 unless told otherwise, and that noise hides a mistake from float64's eyes.
-  if (contract.arithmetic() != Dtype::kFloat64 || !explain_formula(evidence, Dtype::kFloat32, diagnosis))
+  if (contract.arithmetic() != Dtype::kFloat64 || !explain_formula(evidence, Dtype::kFloat32, diagnosis)) {
     return false;
+  }
   diagnosis.notes.emplace_back(
       "That reproduces the outputs to float32's precision only. For float32 code, pass --dtype float32.");
   return true;

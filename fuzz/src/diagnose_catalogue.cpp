@@ -32,8 +32,9 @@ struct Match {
 std::vector<Theory> single_mistakes(size_t variants_each) {
   std::vector<Theory> theories;
   for (const Mistake& mistake : catalogue()) {
-    for (size_t i = 0; i < std::min(variants_each, mistake.variants.size()); ++i)
+    for (size_t i = 0; i < std::min(variants_each, mistake.variants.size()); ++i) {
       theories.push_back({{&mistake, &mistake.variants[i]}});
+    }
   }
   return theories;
 }

@@ -62,8 +62,9 @@ bool fit_scale(const Trials& wrong_values, Dtype dtype, Diagnosis& diagnosis) {
     const double scale = best_scale(*trial);
     const auto found = fit(*trial, with_scale(trial->shape, scale), dtype, 1.5);
     if (!found) return false;
-    if (!found->telling || (clearest != nullptr && trial->judgement.wrong <= clearest->judgement.wrong))
+    if (!found->telling || (clearest != nullptr && trial->judgement.wrong <= clearest->judgement.wrong)) {
       continue;
+    }
     clearest = trial.get();
     clearest_scale = scale;
   }

@@ -24,8 +24,9 @@ bool only_extreme_rows_fail(const Trial& trial) {
   if (trial.symptom() == Trial::kException) return std::ranges::any_of(tops.cells(), extreme);
   if (trial.symptom() != Trial::kNotFinite && trial.symptom() != Trial::kWrongValues) return false;
   for (size_t row = 0; row < tops.rows(); ++row) {
-    if (std::ranges::max(trial.judgement.used.row(row)) > 1 && std::ranges::none_of(tops.row(row), extreme))
+    if (std::ranges::max(trial.judgement.used.row(row)) > 1 && std::ranges::none_of(tops.row(row), extreme)) {
       return false;
+    }
   }
   return true;
 }
@@ -53,8 +54,9 @@ Trials explain_range(const Trials& failing, std::span<const Outcome> outcomes, D
   // Code that breaks everywhere says nothing about exp.
   // If some huge scores survive and others do not, something other than exp overflows.
   if (broken == 0 || (broken == outcomes.size() && wrong_entries(failing) >= all_entries) ||
-      (overflows && survives_high))
+      (overflows && survives_high)) {
     return failing;
+  }
   Trials unexplained;
   for (const auto& trial : failing) {
     if (only_extreme_rows_fail(*trial)) continue;
@@ -62,8 +64,9 @@ Trials explain_range(const Trials& failing, std::span<const Outcome> outcomes, D
     unexplained.push_back(trial);
   }
   if (broken == 1 &&
-      std::ranges::any_of(outcomes, [](const Outcome& o) { return o.symptom == Trial::kException; }))
+      std::ranges::any_of(outcomes, [](const Outcome& o) { return o.symptom == Trial::kException; })) {
     return failing;
+  }
   diagnosis.add(
       "softmax-range",
       overflows || !survives_high

@@ -18,8 +18,9 @@ Enclosure true_values(const Case& arguments, const Contract& contract, const Mat
         });
   };
   if (contract.arithmetic() != Dtype::kFloat64) {
-    if (Enclosure enclosure = enclose(arguments, Precision::kDouble); is_sharp(enclosure, 0))
+    if (Enclosure enclosure = enclose(arguments, Precision::kDouble); is_sharp(enclosure, 0)) {
       return enclosure;
+    }
   }
   // A column of zeros has almost no allowance, and is not worth the reference's minutes.
   std::vector<double> sorted(allowance.cells().begin(), allowance.cells().end());

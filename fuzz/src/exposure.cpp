@@ -48,8 +48,9 @@ void Exposure::add(const Trial& passed) {
       Wiring wiring(passed.shape);
       if (variant(wiring, contract).empty()) continue;
       ++tried;
-      if (would_fail(passed, wiring, passed.model.predict(wiring, Model::kValues).values))
+      if (would_fail(passed, wiring, passed.model.predict(wiring, Model::kValues).values)) {
         mistakes_[index] = kExposed;
+      }
     }
   };
   // Each try is a forward pass, and beyond this size some fifty of them take longer than the list is worth.
@@ -81,8 +82,9 @@ std::vector<std::string> Exposure::unexposed(const Contract& contract) const {
   };
   std::vector<std::string> names;
   for (size_t i = 0; i < mistakes_.size(); ++i) {
-    if (mistakes_[i] != kExposed && std::ranges::any_of(catalogue()[i].variants, applies))
+    if (mistakes_[i] != kExposed && std::ranges::any_of(catalogue()[i].variants, applies)) {
       names.push_back(catalogue()[i].name);
+    }
   }
   return names;
 }

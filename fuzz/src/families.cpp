@@ -82,10 +82,12 @@ void set_scores(
     const std::function<double(size_t)>& gain = [](size_t) { return 1.0; }) {
   Case& c = d.arguments;
   const double root_width = std::sqrt(real(d.shape.head_width));
-  if (d.dtype == Dtype::kFloat16)
+  if (d.dtype == Dtype::kFloat16) {
     height = std::min(height, 24'000 / root_width);  // Unscaled scores must fit.
-  if (d.shape.width < 2)
+  }
+  if (d.shape.width < 2) {
     return scale(c.wq, std::min(height, d.dtype == Dtype::kFloat16 ? 300 / root_width : 1000));
+  }
   for (size_t key = 0; key < d.shape.keys(); ++key) {
     const bool is_feat = key < d.shape.feats;
     const auto row = is_feat ? c.feats.row(key) : c.latents.row(key - d.shape.feats);

@@ -22,8 +22,9 @@ size_t cost(const Shape& shape) { return shape.numbers() + shape.latents * shape
 size_t small_size(const Dimension& dimension, const ShapeLimits& limits, Draw& draw) {
   const size_t most = dimension.size == &Shape::feats || dimension.size == &Shape::width ? 9 : 5;
   const auto& sizes = limits.*dimension.limit;
-  if (sizes && sizes->least() > most)
+  if (sizes && sizes->least() > most) {
     return sizes->nearest(draw.one_in(2) ? draw.pick(sizes->ends()) : sizes->least() + draw.between(0, most));
+  }
   return dimension.allowed(limits, draw.between(sizes ? sizes->least() : 1, most));
 }
 

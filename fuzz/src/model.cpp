@@ -119,8 +119,9 @@ struct Model::Run {
         checkpoint();
         const auto rows = index_range(first, std::min(shape.latents, first + rows_at_once));
         const Noisy s = scores(queries.rearranged([&](const Matrix& m) { return take_rows(m, rows); }), keys);
-        for (const size_t row : rows)
+        for (const size_t row : rows) {
           prediction.top_scores(row, head) = std::ranges::max(s.value.row(row - first));
+        }
         const size_t offset = head * shape.latents + first;
         Noisy p{wiring.softmax ? take_rows(all_weights, index_range(offset, offset + rows.size()))
                                : softmax_rows(s.value)};
@@ -154,8 +155,9 @@ struct Model::Run {
 
     Noisy residual = model.input(arguments.latents, detail);
     if (wiring.residual == Wiring::Residual::kQueries) residual = model.q_;
-    if (wiring.residual == Wiring::Residual::kBeforeProjection)
+    if (wiring.residual == Wiring::Residual::kBeforeProjection) {
       residual = model.project(residual, arguments.wo, detail);
+    }
     prediction.values = entrywise([&](double a, double r) { return a + wiring.residual_weight * r; },
                                   attention.value, residual.value);
     if (!noisy()) return std::move(prediction);

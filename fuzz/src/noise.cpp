@@ -75,8 +75,9 @@ Noisy Noise::product(const Noisy& a, const Matrix& b, const Matrix& b_sigma) con
            square(equal_terms * sum_unit * size / 4) + square(floor);
   };
   Matrix variance = entrywise(own_variance, peak, matrix_product(a_squared, b_squared));
-  if (!a.is_exact())
+  if (!a.is_exact()) {
     add_inherited(variance, matrix_product(squared(a.sigma), b_squared), matrix_product(a.sigma, b));
+  }
   if (!b_sigma.cells().empty()) {
     add_inherited(variance, matrix_product(a_squared, squared(b_sigma)), matrix_product(a.value, b_sigma));
   }

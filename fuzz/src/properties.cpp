@@ -42,8 +42,9 @@ Enclosure bounded(const Forward& forward, const Case& arguments) {
       },
       enclose_fast_forward(arguments, {Order::kDirect}),
       enclose_fast_forward(arguments, {Order::kReordered}));
-  if (!std::ranges::all_of(radii.cells(), is_known))
+  if (!std::ranges::all_of(radii.cells(), is_known)) {
     return entrywise([](const Interval&) { return Interval{0, 0, HUGE_VAL}; }, radii);
+  }
   const Matrix output = forward(arguments);
   if (output.rows() != radii.rows() || output.cols() != radii.cols()) return {};
   return entrywise([](double x, const Interval& r) { return Interval{x, 0, r.radius}; }, output, radii);
@@ -85,8 +86,9 @@ std::string check_intervals(const Case& arguments, FastOptions options, const En
   if (!std::ranges::all_of(plain.cells(), [](const Interval& x) { return std::isfinite(x.hi); })) return {};
   for (const size_t threads : {1, 3}) {
     options.threads = threads;
-    if (fast_forward(arguments, options) == entrywise([](const Interval& x) { return x.hi; }, plain))
+    if (fast_forward(arguments, options) == entrywise([](const Interval& x) { return x.hi; }, plain)) {
       continue;
+    }
     return fmt::format("the fast engine's result on {} threads is not the one that was bounded", threads);
   }
   return {};
@@ -106,8 +108,9 @@ std::string obeys_laws(const Forward& forward, const Case& arguments, bool round
   std::array<Case, 4> changed{arguments, arguments, arguments, arguments};
   changed[0].feats = rotated(arguments.feats, 1);
   changed[1].latents = rotated(arguments.latents, 1);
-  for (Matrix* w : {&changed[2].wq, &changed[2].wk, &changed[2].wv})
+  for (Matrix* w : {&changed[2].wq, &changed[2].wk, &changed[2].wv}) {
     *w = transposed(rotated(transposed(*w), head_width));
+  }
   changed[2].wo = rotated(arguments.wo, head_width);
   scale(changed[3].wo, 0);
   const std::array<std::pair<const char*, Enclosure>, 4> laws{

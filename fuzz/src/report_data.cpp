@@ -32,9 +32,10 @@ std::string to_json(const Report& report) {
   for (const Finding& finding : report.findings) explanations[finding.name] = finding.explanation;
   Json failures = Json::array();
   for (const CaseResult& result : report.cases) {
-    if (!result.failure.empty())
+    if (!result.failure.empty()) {
       failures.push_back(
           {{"case", result.name}, {"shape", describe(result.shape)}, {"failure", result.failure}});
+    }
   }
   const Json json{{"verdict", to_string(report.verdict)},
                   {"subject", report.subject},

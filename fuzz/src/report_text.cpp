@@ -20,8 +20,10 @@ std::string line(std::string_view text) { return std::string(text) + "\n"; }
 /// Breaks prose at spaces. Indented lines and the command to copy stay whole.
 std::string wrapped(std::string text, size_t width) {
   for (size_t start = 0, end = 0; (end = text.find('\n', start)) != std::string::npos; start = end + 1) {
-    if (end - start <= width || text[start] == ' ' || text.substr(start, end - start).starts_with("Replay:"))
+    if (end - start <= width || text[start] == ' ' ||
+        text.substr(start, end - start).starts_with("Replay:")) {
       continue;
+    }
     const size_t space = text.rfind(' ', start + width);
     if (space != std::string::npos && space > start) text[end = space] = '\n';
   }
@@ -46,9 +48,10 @@ std::string coverage(const Report& report) {
   std::set<std::string_view> families;
   for (const CaseResult& result : report.cases) families.insert(result.family);
   if (!families.contains("file")) text += line(fmt::format("Inputs: {}.", fmt::join(families, ", ")));
-  if (report.skipped > 0)
+  if (report.skipped > 0) {
     text +=
         fmt::format("Skipped: {} cases outside the shape limits or beyond the arithmetic.\n", report.skipped);
+  }
   text += fmt::format("Allowance used: at most {:.0f}%.\n", 100 * report.allowance_used);
   if (!report.exposure_is_complete && !report.not_exposable.empty()) {
     return text + "Some cases are too large to work out which mistakes they would expose.\n";
@@ -71,8 +74,9 @@ std::string side_by_side(const Matrix& expected, const Matrix& got) {
   while (digits < 17 && gap.cells()[worst] > 0 && worst_in(expected) == worst_in(got)) ++digits;
   const auto cells = [&](const Matrix& m, size_t row) {
     std::string text;
-    for (const double x : m.row(row).subspan(left, std::min(kShown, m.cols() - left)))
+    for (const double x : m.row(row).subspan(left, std::min(kShown, m.cols() - left))) {
       text += fmt::format("{:>11.{}g} ", x, digits);
+    }
     return text;
   };
   const size_t bottom = std::min(top + kShown, got.rows());
@@ -106,8 +110,9 @@ std::string counterexample_text(const Counterexample& example) {
     text += fmt::format("  {:<7} = {}\n", kMatrixNames[m], format_matrix(*example.arguments.matrices()[m]));
   }
   text += line("It " + example.failure + ".") + last_lines(example.detail, 12);
-  if (example.got.rows() == shape.latents && example.got.cols() == shape.width)
+  if (example.got.rows() == shape.latents && example.got.cols() == shape.width) {
     text += side_by_side(example.expected, example.got);
+  }
   return text;
 }
 
@@ -140,15 +145,17 @@ std::string to_text(const Report& report, const TextStyle& style) {
       report.failures() > 0 ? fmt::format("{} of {}", report.failures(), total) : std::to_string(total),
       fmt::format("{}{}", total == 1 ? "case" : "cases", report.failures() > 0 ? " failed" : ""),
       contract_text(report.contract), report.seed ? fmt::format(", seed {}", *report.seed) : "");
-  for (const Finding& finding : report.findings)
+  for (const Finding& finding : report.findings) {
     text += line(fmt::format("Mistake [{}]: {}.", finding.name, finding.explanation));
+  }
   for (const std::string& note : report.notes) text += line(note);
   if (const auto& example = report.counterexample) {
     text += "\n" + counterexample_text(*example);
     if (!report.error_map.cells().empty()) text += "\n" + map_text(report);
     if (!example->replay.empty()) text += fmt::format("\nReplay: {}\n", example->replay);
-    if (example->replay.empty() && example->file)
+    if (example->replay.empty() && example->file) {
       text += fmt::format("\nCase: {}\n", example->file->string());
+    }
   } else {
     text += coverage(report);
   }

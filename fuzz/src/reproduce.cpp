@@ -30,8 +30,9 @@ std::optional<Fit> fit(const Trial& trial, const Wiring& wiring, Dtype dtype, do
     const double value = values.cells()[i];
     const double reach = allowance.cells()[i] + rounding;
     const double ulps = 0x1p-51 * std::abs(got[i]);
-    if (!(got[i] + ulps >= finish(value - reach) && got[i] - ulps <= finish(value + reach)))
+    if (!(got[i] + ulps >= finish(value - reach) && got[i] - ulps <= finish(value + reach))) {
       return std::nullopt;
+    }
   }
 
   const auto used = trial.judgement.used.cells();

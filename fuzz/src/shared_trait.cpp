@@ -31,10 +31,12 @@ void add_size_traits(std::vector<Trait>& traits, const Measure& measure, std::sp
   };
   const size_t least = size(std::ranges::min(failures, {}, size));
   const size_t most = size(std::ranges::max(failures, {}, size));
-  if (least == most)
+  if (least == most) {
     traits.push_back({text("only with ", most), [=](const Outcome& o) { return size(o) == most; }});
-  if (least > 0)
+  }
+  if (least > 0) {
     traits.push_back({text("only above ", least - 1), [=](const Outcome& o) { return size(o) >= least; }});
+  }
   traits.push_back({text("only up to ", most), [=](const Outcome& o) { return size(o) <= most; }});
   for (size_t block = 2; block <= 256; block *= 2) {
     traits.push_back({text("never with ", fmt::format("a multiple of {}", block)),

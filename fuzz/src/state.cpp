@@ -15,8 +15,9 @@ std::vector<size_t> earlier_likes(const Suite& suite, const Trial& trial, bool w
   for (size_t index = 0, end = std::stoul(trial.name); index < end; ++index) {
     const Shape shape = suite.shape_at(index);
     if (whole_shape ? shape == trial.shape
-                    : shape.width == trial.shape.width && shape.inner() == trial.shape.inner())
+                    : shape.width == trial.shape.width && shape.inner() == trial.shape.inner()) {
       likes.push_back(index);
+    }
   }
   if (likes.size() > 2) likes.erase(likes.begin() + 1, likes.end() - 1);
   return likes;

@@ -73,18 +73,22 @@ Report Tally::passed() const {
 Report Tally::failed(const Diagnosis& diagnosis, const Trial& shown) const {
   Report report = report_;
   report.verdict = Verdict::kFail;
-  for (const auto& cause : diagnosis.causes)
+  for (const auto& cause : diagnosis.causes) {
     report.findings.push_back({cause.name, cause.explain(shown.shape)});
+  }
   report.notes = diagnosis.notes;
   if (report.findings.empty() || diagnosis.is_partial) {
     std::vector<Outcome> outcomes = outcomes_;
-    if (outcomes.size() > 1)
+    if (outcomes.size() > 1) {
       outcomes.push_back(
           outcome_of(shown, std::ranges::find(report.cases, shown.name, &CaseResult::name)->family));
-    if (report.findings.empty() && report.notes.empty() && shown.symptom() == Trial::kWrongValues)
+    }
+    if (report.findings.empty() && report.notes.empty() && shown.symptom() == Trial::kWrongValues) {
       report.notes.emplace_back("No catalogued mistake reproduces these outputs.");
-    if (const std::string trait = shared_trait(outcomes); !trait.empty())
+    }
+    if (const std::string trait = shared_trait(outcomes); !trait.empty()) {
       report.notes.push_back("It fails " + trait + ".");
+    }
   }
   if (!shown.expected.is_fair) {
     report.notes.push_back(

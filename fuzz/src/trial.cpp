@@ -47,8 +47,9 @@ std::string Trial::failure() const {
           ? std::ranges::find_if(got, [](double x) { return !std::isfinite(x); }) - got.begin()
           : std::ranges::max_element(used) - used.begin());
   const std::string place = fmt::format("output[{}][{}]", at / shape.width, at % shape.width);
-  if (symptom() == kNotFinite)
+  if (symptom() == kNotFinite) {
     return fmt::format("returned a value that is not finite (NaN or infinity) at {}", place);
+  }
   const std::string tally = fmt::format("{} of {} entries", judgement.wrong, used.size());
   if (judgement.kind == Judgement::kNotRounded) {
     return fmt::format("left {} unrounded: {} is {}", tally, place, format_number(got[at]));

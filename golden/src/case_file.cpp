@@ -42,8 +42,9 @@ std::string format_case(const Case& arguments, const std::vector<Field>& before,
   };
   for (const Field& field : before) add(field.key, field.json);
   add("num_heads", std::to_string(arguments.num_heads));
-  for (size_t i = 0; i < kMatrixNames.size(); ++i)
+  for (size_t i = 0; i < kMatrixNames.size(); ++i) {
     add(kMatrixNames[i], format_rows(*arguments.matrices()[i]));
+  }
   for (const Field& field : after) add(field.key, field.json);
   return text += "\n}\n";
 }

@@ -85,8 +85,9 @@ std::string format_golden(const CaseFile& file, const Answer& truth) {
   std::vector<Field> before{{"format", std::to_string(kFormat)},
                             {"why", why != nullptr ? *why : "\"No reason was given.\""}};
   for (const Field& field : file.other_fields) {
-    if (field.key != "format" && field.key != "why" && field.key != "expected" && field.key != "ties")
+    if (field.key != "format" && field.key != "why" && field.key != "expected" && field.key != "ties") {
       before.push_back(field);
+    }
   }
   return format_case(file.arguments, before,
                      {{"expected", format_rows(truth.values)}, {"ties", format_ties(truth)}});

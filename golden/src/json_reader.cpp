@@ -81,8 +81,9 @@ class TextReader {
     if (after_value_ && !closes) text_ += ", ";
     text_ += event.kind == Event::kKey ? json_string(event.text) + ": " : std::string(event.text);
     after_value_ = !opens && event.kind != Event::kKey;
-    if (opens && ++depth_ > kMaxNesting)
+    if (opens && ++depth_ > kMaxNesting) {
       throw InputError(fmt::format("nested more than {} deep", kMaxNesting));
+    }
     if (closes) --depth_;
     return depth_ == 0;
   }

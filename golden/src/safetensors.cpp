@@ -85,8 +85,9 @@ void require_tiling(Archive& archive) {
 }
 
 Archive parse_archive(std::string_view bytes) {
-  if (bytes.size() < kLengthBytes)
+  if (bytes.size() < kLengthBytes) {
     throw InputError("too short for a safetensors file; is it empty or cut short?");
+  }
   std::uint64_t length = 0;
   std::memcpy(&length, bytes.data(), kLengthBytes);
   bytes.remove_prefix(kLengthBytes);
@@ -144,8 +145,9 @@ Case parse_safetensors_case(std::string_view bytes, std::optional<size_t> heads)
   const Archive archive = parse_archive(bytes);
   CaseParts parts;
   for (const Tensor& tensor : archive.tensors) {
-    if (const auto index = parts.claim_matrix(tensor.name))
+    if (const auto index = parts.claim_matrix(tensor.name)) {
       parts.matrix(*index) = to_matrix(archive, tensor, index);
+    }
   }
   std::optional<size_t> stored_heads;
   for (const auto& [key, value] : archive.metadata) {

@@ -12,8 +12,9 @@ void append_number(std::string& text, double value) {
   std::array<char, 32> digits;
   char* end = fmt::format_to(digits.data(), FMT_COMPILE("{}"), value);
   text.append(digits.data(), end);
-  if (std::all_of(digits.data(), end, [](char c) { return c == '-' || (c >= '0' && c <= '9'); }))
+  if (std::all_of(digits.data(), end, [](char c) { return c == '-' || (c >= '0' && c <= '9'); })) {
     text += ".0";
+  }
 }
 
 std::string join_rows(MatrixView matrix, std::string_view open, std::string_view between,

@@ -46,8 +46,9 @@ TEST(Engines, DoNotDependOnTheThreadCount) {
 }
 
 TEST(Engines, ForcingATargetChangesTheKernel) {
-  if (simd_targets().front().find("AVX") == std::string::npos)
+  if (simd_targets().front().find("AVX") == std::string::npos) {
     GTEST_SKIP() << "needs targets with and without FMA";
+  }
   const Case c = random_case({4, 9, 16, 2, 8});
   const Matrix fused = fast_forward(c);
   const ForcedSimdTarget plainest(simd_targets().back());

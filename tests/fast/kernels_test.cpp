@@ -60,8 +60,9 @@ TEST(Kernels, CompensatedProductIsWithinItsBound) {
     kernels::multiply(kernels::Operand::of(c.latents), b, product, 9);
     for (size_t i = 0; i < size_t{7} * 9; ++i) {
       Real exact = 0;
-      for (size_t k = 0; k < kDepth; ++k)
+      for (size_t k = 0; k < kDepth; ++k) {
         exact += Ball<50>::to_real(c.latents(i / 9, k)) * value_at(b.at(k, i % 9));
+      }
       EXPECT_LT(abs(value_at(product.at(i / 9, i % 9)) - exact), 0x1p-84 * kDepth)
           << target;  // |a| |b| is about 300.
     }

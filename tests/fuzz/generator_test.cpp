@@ -51,8 +51,9 @@ TEST(Generator, RepeatsAShapeWithNewWeights) {
 }
 
 TEST(Sizes, RefusesWhatIsNotASize) {
-  for (const char* text : {"", "a", "-1", "4-2", "1,", "1.5", "99999999999999999999"})
+  for (const char* text : {"", "a", "-1", "4-2", "1,", "1.5", "99999999999999999999"}) {
     EXPECT_THROW(Sizes::parse(text, "--heads"), InputError) << text;
+  }
 }
 
 TEST(Shrink, StaysInsideTheLimitsAndKeepsWhatMatters) {

@@ -20,11 +20,13 @@ TEST(CaseFile, RoundTripsEveryDouble) {
 TEST(CaseFile, EveryCutOfAFileIsRefused) {
   const Case c = random_case({1, 1, 2, 1, 2});
   const std::string json = format_case(c);
-  for (size_t length = 0; length + 2 < json.size(); ++length)
+  for (size_t length = 0; length + 2 < json.size(); ++length) {
     EXPECT_THROW(parse_json_case(json.substr(0, length)), InputError);
+  }
   const std::string binary = format_safetensors_case(c, Dtype::kFloat64);
-  for (size_t length = 0; length < binary.size(); ++length)
+  for (size_t length = 0; length < binary.size(); ++length) {
     EXPECT_THROW(parse_safetensors_case(binary.substr(0, length)), InputError);
+  }
 }
 
 TEST(CaseFile, SafetensorsRoundTripInEveryType) {

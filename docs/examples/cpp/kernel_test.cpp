@@ -36,8 +36,9 @@ Matrix my_forward(const Case& c) {
         top = std::max(top, score);
         const float weight = std::exp(score - top);
         total = total * rescale + weight;
-        for (size_t col = first; col < first + width; ++col)
+        for (size_t col = first; col < first + width; ++col) {
           heads(i, col) = heads(i, col) * rescale + weight * v(j, col);
+        }
       }
       for (size_t col = first; col < first + width; ++col) heads(i, col) /= total;
     }
