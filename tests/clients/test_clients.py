@@ -46,6 +46,8 @@ def run(client, dtype, old="", new="", **more):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("client", CLIENTS)
 def test_it_passes_and_its_sabotage_is_caught(client, dtype):
+    if (client, dtype) == ("ONNX Runtime", "bfloat16"):
+        pytest.skip("ONNX Runtime has no bfloat16 MatMul on the CPU")
     report = run(client, dtype)
     assert report
     old, new, mistake = CLIENTS[client][2]

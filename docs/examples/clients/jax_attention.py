@@ -1,4 +1,4 @@
-"""jax.nn.dot_product_attention: check(make_forward(dtype), dtype, arrays=True)."""
+"""Attention in JAX: check(make_forward(dtype), dtype, arrays=True)."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ from jax import Array
 def block(latents: Array, feats: Array, Wq: Array, Wk: Array, Wv: Array, Wo: Array, num_heads: int) -> Array:
     context = jnp.concatenate([feats, latents])
     q, k, v = (x.reshape(len(x), num_heads, -1) for x in (latents @ Wq, context @ Wk, context @ Wv))
-    if q.dtype == jnp.float64:  # dot_product_attention does its softmax in float32 even then.
+    if q.dtype != jnp.float32:  # On the CPU, dot_product_attention suits no other type: see docs/clients.md.
         weights = jax.nn.softmax(jnp.einsum("mhc,nhc->hmn", q, k) / q.shape[-1] ** 0.5)
         heads = jnp.einsum("hmn,nhc->mhc", weights, v)
     else:
