@@ -137,10 +137,14 @@ Report check(const Implementation& implementation, const CheckOptions& options) 
 
   Report report = tally.passed();
   if (const Trials& evidence = tally.failing(); !evidence.empty()) {
-    std::optional<Diagnosis> state = suite ? diagnose_state(implementation, *suite, evidence) : std::nullopt;
+    Diagnosis diagnosis = tally.diagnose();
+    // Without a restart to prove it, state is only a guess from matching outputs, so it comes last.
+    const bool suspect_state = suite && (implementation.restart || diagnosis.causes.empty());
+    const auto state = suspect_state ? diagnose_state(implementation, *suite, evidence) : std::nullopt;
+    if (state) diagnosis = *state;
     auto shown =
         state ? evidence[0] : smallest_failure(implementation, evidence, limits, options.shrink_seconds);
-    Diagnosis diagnosis = state ? *state : tally.diagnose();
+
     if (!state && suite && passes_when_fresh(implementation, *shown)) {
       diagnosis.notes.emplace_back(
           "This case passes in a fresh process: the fault depends on earlier calls.");

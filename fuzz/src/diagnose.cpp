@@ -57,7 +57,9 @@ Diagnosis diagnose(const Evidence& evidence, std::span<const Outcome> outcomes) 
   Diagnosis diagnosis;
   Evidence rest{explain_range(evidence.failing, outcomes, diagnosis), evidence.passing};
   std::erase_if(rest.failing, [](const auto& trial) { return trial->symptom() != Trial::kWrongValues; });
-  // An unknown mistake could be behind the overflows as well.
+  // In float16 any other mistake can overflow too, and in any type an unknown one can.
+  if (!rest.failing.empty() && rest.failing[0]->contract.arithmetic() == Dtype::kFloat16)
+    diagnosis.causes.clear();
   if (!rest.failing.empty() && !explain_values(rest, diagnosis)) diagnosis.causes.clear();
   for (const auto& trial : evidence.failing) {
     if (trial->reply.changed_arguments.empty()) continue;

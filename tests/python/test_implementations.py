@@ -62,3 +62,9 @@ def test_constants_ramps_and_repeats_raise_no_false_alarm(mode):
         *matrices, heads = hand_written_case(seed)
         output = kernel(*(m.astype(kernel.dtype) for m in matrices), heads)
         assert compare(output, *matrices, heads, mode).verdict != "fail", seed
+
+
+@pytest.mark.parametrize(("name", "seed"), [("finite-padding-mask", 3), ("softmax-over-queries", 2)])
+def test_float16_coincidences_get_no_name(name, seed):
+    report = check(WRONG[name]("float16"), "float16", seed, arrays=True, save_dir=None)
+    assert not report and set(report.mistakes) <= acceptable_names(name)
