@@ -45,7 +45,7 @@ add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-stringop-overfl
 
 # One folder, one target: resampler::NAME.
 function(resampler_library name)
-  file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
   add_library(resampler_${name} STATIC ${sources})
   add_library(resampler::${name} ALIAS resampler_${name})
   set_target_properties(resampler_${name} PROPERTIES EXPORT_NAME ${name})

@@ -2,6 +2,6 @@ resampler_library(fuzz)
 target_link_libraries(resampler_fuzz PUBLIC resampler::fast resampler::golden rapidcheck
                       PRIVATE $<BUILD_INTERFACE:Boost::headers> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/runner.py)
-file(READ src/runner.py runner)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/subject/runner.py)
+file(READ src/subject/runner.py runner)
 file(CONFIGURE OUTPUT runner.inc CONTENT "R\"python(@runner@)python\"" @ONLY)

@@ -1,10 +1,10 @@
 include(GoogleTest)
 
-file(GLOB sources CONFIGURE_DEPENDS reference/*.cpp fast/*.cpp golden/*.cpp fuzz/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS reference/*.cpp fast/*.cpp golden/*.cpp fuzz/*.cpp)
 add_executable(resampler_tests ${sources})
 target_link_libraries(resampler_tests PRIVATE resampler::fuzz Boost::headers GTest::gtest_main)
 # Tests may look inside the libraries, by a path from the root.
-target_include_directories(resampler_tests PRIVATE . ${PROJECT_SOURCE_DIR})
+target_include_directories(resampler_tests PRIVATE . .. ../fast/src ../fuzz/src)
 gtest_discover_tests(resampler_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit)
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/docs/examples/cpp example)

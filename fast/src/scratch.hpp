@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "kernels.hpp"
+#include "kernels/kernels.hpp"
 
 namespace resampler {
 

@@ -52,7 +52,7 @@ def test_links_lead_somewhere():
 
 
 def test_every_mistake_is_documented():
-    source = "".join(path.read_text() for path in (ROOT / "fuzz/src").glob("mistakes_*.cpp"))
+    source = "".join(path.read_text() for path in (ROOT / "fuzz/src/mistakes").glob("*.cpp"))
     names = re.findall(r'^      \{"([a-z-]+)",', source, re.M)
     assert len(names) > 20
     assert [name for name in names if f"| `{name}` |" not in (ROOT / "docs/mistakes.md").read_text()] == []

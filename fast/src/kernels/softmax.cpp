@@ -1,0 +1,91 @@
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/softmax.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/numbers-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace resampler::kernels::HWY_NAMESPACE {
+
+template <class Number>
+void fold_scores_as(Panel scores, size_t keys, size_t cols, size_t head_width, Panel softmax, Write write) {
+  const Number scale = Number::inverse_sqrt(static_cast<double>(head_width));
+  for (size_t col = 0; col < cols; col += kLanes) {
+    const Vec earlier_top = load(write == Write::kAdd ? softmax.at(kTop, col).hi : scores.at(0, col).hi);
+    Vec top = earlier_top;
+    Vec poison = splat(0);  // Max and Exp drop a NaN, so carry it separately: x - x is 0 or NaN.
+    for (size_t key = 0; key < keys; ++key) {
+      const Vec score = load(scores.at(key, col).hi);
+      top = hn::Max(top, score);
+      poison = hn::Or(poison, hn::Sub(score, score));
+    }
+    const Number minus_top = Number::from(hn::Neg(top));
+    Number total = Number::from(poison);
+    for (size_t key = 0; key < keys; ++key) {
+      const Number weight = exp((Number::read(scores.at(key, col)) + minus_top) * scale);
+      weight.write(scores.at(key, col));
+      total = total + weight;
+    }
+    if (write == Write::kAdd) {
+      const Number factor = exp((Number::from(earlier_top) + minus_top) * scale);
+      factor.write(softmax.at(kFactor, col));
+      total = total + factor * Number::read(softmax.at(kTotal, col));
+    }
+    total.write(softmax.at(kTotal, col));
+    store(top, softmax.at(kTop, col).hi);
+  }
+}
+
+template <class Number>
+void invert_totals_as(Panel softmax, size_t cols) {
+  for (size_t col = 0; col < cols; col += kLanes) {
+    reciprocal(Number::read(softmax.at(kTotal, col))).write(softmax.at(kFactor, col));
+  }
+}
+
+template <class Number>
+void apply_factor_as(Panel from, Panel to, size_t rows, size_t cols, Panel softmax) {
+  for (size_t row = 0; row < rows; ++row) {
+    for (size_t col = 0; col < cols; col += kLanes) {
+      (Number::read(from.at(row, col)) * Number::read(softmax.at(kFactor, col))).write(to.at(row, col));
+    }
+  }
+}
+
+void FoldScores(const Panel& scores, size_t keys, size_t cols, size_t head_width, const Panel& softmax,
+                Write write) {
+  (scores.lo != nullptr ? fold_scores_as<Pair> : fold_scores_as<Single>)(scores, keys, cols, head_width,
+                                                                         softmax, write);
+}
+
+void InvertTotals(const Panel& softmax, size_t cols) {
+  (softmax.lo != nullptr ? invert_totals_as<Pair> : invert_totals_as<Single>)(softmax, cols);
+}
+
+void ApplyFactor(const Panel& from, const Panel& to, size_t rows, size_t cols, const Panel& softmax) {
+  (softmax.lo != nullptr ? apply_factor_as<Pair> : apply_factor_as<Single>)(from, to, rows, cols, softmax);
+}
+
+}  // namespace resampler::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace resampler::kernels {
+
+HWY_EXPORT(FoldScores);
+HWY_EXPORT(InvertTotals);
+HWY_EXPORT(ApplyFactor);
+
+void fold_scores(const Panel& scores, size_t keys, size_t cols, size_t head_width, const Panel& softmax,
+                 Write write) {
+  HWY_DYNAMIC_DISPATCH(FoldScores)(scores, keys, cols, head_width, softmax, write);
+}
+
+void invert_totals(const Panel& softmax, size_t cols) { HWY_DYNAMIC_DISPATCH(InvertTotals)(softmax, cols); }
+
+void apply_factor(const Panel& from, const Panel& to, size_t rows, size_t cols, const Panel& softmax) {
+  HWY_DYNAMIC_DISPATCH(ApplyFactor)(from, to, rows, cols, softmax);
+}
+
+}  // namespace resampler::kernels
+#endif

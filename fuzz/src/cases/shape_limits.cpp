@@ -1,0 +1,117 @@
+#include "resampler/shape_limits.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "cases/dimensions.hpp"
+#include "resampler/text.hpp"
+
+namespace resampler {
+
+Sizes::Sizes(size_t least, size_t most) : ranges_{{least, most}} {
+  if (most < least) throw InputError("a range of sizes must not be empty");
+}
+
+Sizes Sizes::parse(std::string_view text, std::string_view name) {
+  std::string_view rest = text;
+  const auto refuse = [&] {
+    return InputError(
+        fmt::format("{}: '{}' is not a value (64), a list (32,64) or a range (1-8)", name, excerpt(text)));
+  };
+  const auto skip = [&](std::string_view token) {
+    rest.remove_prefix(std::min(rest.size(), rest.find_first_not_of(' ')));
+    const bool found = rest.starts_with(token);
+    if (found) rest.remove_prefix(token.size());
+    return found;
+  };
+  const auto number = [&] {
+    skip("");
+    size_t value = 0;
+    const auto [end, error] = std::from_chars(rest.begin(), rest.end(), value);
+    if (error != std::errc{}) throw refuse();
+    rest = {end, rest.end()};
+    return value;
+  };
+  Sizes sizes(0);
+  sizes.ranges_.clear();
+  do {
+    const size_t least = number();
+    const size_t most = skip("-") || skip("..") || skip(":") ? number() : least;
+    if (most < least) throw refuse();
+    sizes.ranges_.emplace_back(least, most);
+  } while (skip(","));
+  if (!rest.empty()) throw refuse();
+  return sizes;
+}
+
+size_t Sizes::nearest(size_t size) const {
+  const auto distance = [&](size_t other) { return std::max(size, other) - std::min(size, other); };
+  size_t best = ranges_.front().first;
+  for (const auto& [least, most] : ranges_) {
+    const size_t candidate = std::max(least, std::min(size, most));
+    if (distance(candidate) < distance(best)) best = candidate;
+  }
+  return best;
+}
+
+std::vector<size_t> Sizes::ends() const {
+  std::vector<size_t> ends;
+  for (const auto& [least, most] : ranges_) {
+    ends.push_back(least);
+    if (most != least) ends.push_back(most);
+  }
+  return ends;
+}
+
+bool ShapeLimits::allows(const Shape& shape) const {
+  const auto fits = [](const std::optional<Sizes>& sizes, size_t size) {
+    return sizes ? sizes->contains(size) : size >= 1;
+  };
+  return fits(latents, shape.latents) && fits(feats, shape.feats) && fits(heads, shape.heads) &&
+         fits(head_width, shape.head_width) &&
+         (width ? width->contains(shape.width) : shape.width == shape.inner());
+}
+
+Shape ShapeLimits::smallest() const {
+  const auto least = [](const std::optional<Sizes>& sizes, std::string_view name, size_t lowest,
+                        size_t highest) {
+    if (sizes && (sizes->least() < lowest || sizes->most() > highest)) {
+      throw InputError(fmt::format("{}: sizes must be from {} to {}", name, lowest, highest));
+    }
+    return sizes ? sizes->least() : 1;
+  };
+  Shape shape{least(latents, "--n-latents", 1, kMaxLatents), least(feats, "--n-feats", 0, kMaxFeats),
+              least(width, "--width", 1, kMaxWidth), least(heads, "--heads", 1, kMaxWidth),
+              least(head_width, "--head-width", 1, kMaxWidth)};
+  if (shape.inner() > kMaxWidth) {
+    throw InputError(fmt::format("--heads times --head-width is above the limit of {}", kMaxWidth));
+  }
+  if (!width) shape.width = shape.inner();
+  return shape;
+}
+
+void ShapeLimits::set(std::string_view option, std::string_view text) {
+  if (option == "--preset") return apply_preset(text);
+  const auto* dimension = std::ranges::find(kDimensions, option, &Dimension::option);
+  if (dimension == kDimensions.end()) throw InputError(fmt::format("{}: is not a shape limit", option));
+  this->*dimension->limit = Sizes::parse(text, option);
+}
+
+void ShapeLimits::apply_preset(std::string_view name) {
+  const auto* preset = std::ranges::find(kPresets, name, &Preset::name);
+  if (preset == kPresets.end()) {
+    std::vector<std::string_view> names;
+    std::ranges::transform(kPresets, std::back_inserter(names), &Preset::name);
+    throw InputError(fmt::format("--preset: '{}' is not one of {}", excerpt(name), fmt::join(names, ", ")));
+  }
+  const Shape& shape = preset->shape;
+  latents = latents.value_or(shape.latents);
+  feats = feats.value_or(shape.feats);
+  heads = heads.value_or(shape.heads);
+  head_width = head_width.value_or(shape.head_width);
+  if (shape.width != shape.inner()) width = width.value_or(shape.width);
+}
+
+}  // namespace resampler

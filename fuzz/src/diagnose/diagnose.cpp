@@ -1,0 +1,73 @@
+// The order in which explanations are tried: the most specific first.
+#include "diagnose/diagnose.hpp"
+
+#include <fmt/format.h>
+
+namespace resampler {
+namespace {
+
+bool explain_formula(const Evidence& evidence, Dtype dtype, Diagnosis& diagnosis) {
+  // A large case makes each try slow, and also makes a match by coincidence unlikely.
+  const bool is_large = evidence.failing[0]->shape.numbers() > 50'000;
+  if (is_large && match_catalogue(evidence, dtype, Search::kCommonest, diagnosis)) return true;
+  if (match_catalogue(evidence, dtype, Search::kEveryVariant, diagnosis)) return true;
+  // A free parameter or a second mistake fits too easily on little evidence.
+  if (wrong_entries(evidence.failing) < 32) return false;
+  return fit_scale(evidence.failing, dtype, diagnosis) ||
+         (!is_large && match_catalogue(evidence, dtype, Search::kPairs, diagnosis));
+}
+
+bool is_right_but_rounded(const Trial& trial) {
+  const Matrix& output = trial.reply.output;
+  const Expectation on_the_grid{entrywise(to_four_decimals, output), trial.expected.allowance};
+  return judge(trial.expected, output, {trial.contract.dtype, true}).passed() &&
+         judge(on_the_grid, output, trial.contract).passed();
+}
+
+bool explain_values(const Evidence& evidence, Diagnosis& diagnosis) {
+  const Contract contract = evidence.failing[0]->contract;
+  if (!contract.is_rounded() &&
+      std::ranges::all_of(evidence.failing, [](const auto& t) { return is_right_but_rounded(*t); })) {
+    diagnosis.notes.emplace_back(
+        "The outputs are right but rounded to 4 decimals. If that is intended, add --rounded.");
+    return true;
+  }
+  if (explain_formula(evidence, contract.arithmetic(), diagnosis) ||
+      fit_precision(evidence.failing, diagnosis)) {
+    return true;
+  }
+  // Frameworks compute in float32 unless told otherwise, and that noise hides a mistake from float64's eyes.
+  if (contract.arithmetic() != Dtype::kFloat64 || !explain_formula(evidence, Dtype::kFloat32, diagnosis)) {
+    return false;
+  }
+  diagnosis.notes.emplace_back(
+      "That reproduces the outputs to float32's precision only. For float32 code, pass --dtype float32.");
+  return true;
+}
+
+}  // namespace
+
+size_t wrong_entries(const Trials& trials) {
+  size_t count = 0;
+  for (const auto& trial : trials) count += trial->judgement.wrong;
+  return count;
+}
+
+Diagnosis diagnose(const Evidence& evidence, std::span<const Outcome> outcomes) {
+  Diagnosis diagnosis;
+  Evidence rest{explain_range(evidence.failing, outcomes, diagnosis), evidence.passing};
+  std::erase_if(rest.failing, [](const auto& trial) { return trial->symptom() != Trial::kWrongValues; });
+  // In float16 any other mistake can overflow too, and in any type an unknown one can.
+  if (!rest.failing.empty() && rest.failing[0]->contract.arithmetic() == Dtype::kFloat16)
+    diagnosis.causes.clear();
+  if (!rest.failing.empty() && !explain_values(rest, diagnosis)) diagnosis.causes.clear();
+  for (const auto& trial : evidence.failing) {
+    if (trial->reply.changed_arguments.empty()) continue;
+    diagnosis.add("arguments-changed", fmt::format("it changes its arguments in place ({}); work on a copy",
+                                                   trial->reply.changed_arguments));
+    break;
+  }
+  return diagnosis;
+}
+
+}  // namespace resampler

@@ -1,0 +1,123 @@
+// Names a mistake only if its wiring reproduces every failing output in the evidence.
+#include <fmt/ranges.h>
+
+#include <set>
+
+#include "diagnose/diagnose.hpp"
+#include "diagnose/reproduce.hpp"
+#include "mistakes/catalogue.hpp"
+#include "resampler/execution.hpp"
+
+namespace resampler {
+namespace {
+
+struct Suspect {
+  const Mistake* mistake;
+  const Variant* variant;
+};
+using Theory = std::vector<Suspect>;
+
+struct Match {
+  Theory theory;
+  double misfit = 0;
+  size_t contradictions = 0;  ///< Passing cases that it would have failed.
+
+  /// Of two that differ only by noise, neither is better.
+  bool is_better_than(const Match& other) const {
+    return contradictions != other.contradictions ? contradictions < other.contradictions
+                                                  : misfit < 0.8 * other.misfit - 1e-3;
+  }
+};
+
+std::vector<Theory> single_mistakes(size_t variants_each) {
+  std::vector<Theory> theories;
+  for (const Mistake& mistake : catalogue()) {
+    for (size_t i = 0; i < std::min(variants_each, mistake.variants.size()); ++i) {
+      theories.push_back({{&mistake, &mistake.variants[i]}});
+    }
+  }
+  return theories;
+}
+
+std::vector<Theory> pairs_of_mistakes() {
+  const std::vector<Theory> common = single_mistakes(2);
+  std::vector<Theory> pairs;
+  for (const Theory& first : common) {
+    for (const Theory& second : common) {
+      if (first[0].mistake < second[0].mistake) pairs.push_back({first[0], second[0]});
+    }
+  }
+  return pairs;
+}
+
+/// Nothing if no suspect has room to act on this case.
+std::optional<Wiring> wire(const Theory& theory, const Trial& trial) {
+  Wiring wiring(trial.shape);
+  bool acts = false;
+  for (const Suspect& suspect : theory) acts |= !(*suspect.variant)(wiring, trial.contract).empty();
+  return acts ? std::optional(std::move(wiring)) : std::nullopt;
+}
+
+std::optional<Match> test(const Theory& theory, const Evidence& evidence, Dtype dtype) {
+  Match match{theory};
+  size_t telling = 0;
+  for (const auto& trial : evidence.failing) {
+    const auto wiring = wire(theory, *trial);
+    const auto found = wiring ? fit(*trial, *wiring, dtype) : std::nullopt;
+    if (!found) return std::nullopt;
+    match.misfit += found->misfit;
+    telling += found->telling ? 1 : 0;
+  }
+  for (const auto& trial : evidence.passing) {
+    const auto wiring = wire(theory, *trial);
+    match.contradictions += wiring && !fit(*trial, *wiring, dtype) ? 1 : 0;
+  }
+  // A mistake may be made on one code path only, but it takes more to believe that.
+  constexpr size_t kCasesToOutweighPasses = 5;
+  const bool outweighed = match.contradictions > 0 && (theory.size() > 1 || telling < kCasesToOutweighPasses);
+  return 2 * telling < evidence.failing.size() || outweighed ? std::nullopt : std::optional(match);
+}
+
+/// In the numbers of the shown case, or else of a case where the mistake has room.
+Diagnosis::Cause cause(const Suspect& suspect, const Trials& failing) {
+  return {suspect.mistake->name, [variant = suspect.variant, failing](const Shape& shown) {
+            std::string text;
+            for (size_t i = 0; i <= failing.size() && text.empty(); ++i) {
+              Wiring wiring(i == 0 ? shown : failing[i - 1]->shape);
+              text = (*variant)(wiring, failing[0]->contract);
+            }
+            return text;
+          }};
+}
+
+}  // namespace
+
+bool match_catalogue(const Evidence& evidence, Dtype dtype, Search search, Diagnosis& diagnosis) {
+  const std::vector<Theory> theories = search == Search::kPairs
+                                           ? pairs_of_mistakes()
+                                           : single_mistakes(search == Search::kCommonest ? 1 : SIZE_MAX);
+  std::vector<std::optional<Match>> matches(theories.size());
+  constexpr size_t kMostThreads = 4;  // Each may copy the case.
+  parallel_for(
+      theories.size(), std::min(kMostThreads, threads_for(HUGE_VAL)),
+      [&](size_t i, size_t /*worker*/) { matches[i] = test(theories[i], evidence, dtype); }, "diagnosis");
+  const Match* best = nullptr;
+  std::set<std::string> names;
+  for (const auto& match : matches) {
+    if (!match) continue;
+    names.insert(match->theory[0].mistake->name);
+    if (best == nullptr || match->is_better_than(*best)) best = &*match;
+  }
+  if (best == nullptr || (search == Search::kCommonest && best->contradictions > 0)) return false;
+  // On a few entries many mistakes coincide.
+  if (wrong_entries(evidence.failing) < (names.size() == 1 ? 4 : 16)) {
+    diagnosis.notes.push_back(fmt::format("Too few entries are wrong to name a mistake; they would fit: {}.",
+                                          fmt::join(names, ", ")));
+    return true;
+  }
+  for (const Suspect& suspect : best->theory) diagnosis.causes.push_back(cause(suspect, evidence.failing));
+  diagnosis.is_partial = best->contradictions > 0;
+  return true;
+}
+
+}  // namespace resampler

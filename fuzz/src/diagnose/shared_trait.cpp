@@ -1,0 +1,85 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "diagnose/diagnose.hpp"
+
+namespace resampler {
+namespace {
+
+struct Trait {
+  std::string text;
+  std::function<bool(const Outcome&)> holds;
+};
+
+struct Measure {
+  const char* pattern;
+  size_t (*of)(const Shape&);
+};
+
+constexpr std::array<Measure, 6> kMeasures{{{"{} keys", [](const Shape& s) { return s.keys(); }},
+                                            {"{} feats", [](const Shape& s) { return s.feats; }},
+                                            {"{} latents", [](const Shape& s) { return s.latents; }},
+                                            {"{} heads", [](const Shape& s) { return s.heads; }},
+                                            {"head width {}", [](const Shape& s) { return s.head_width; }},
+                                            {"d = {}", [](const Shape& s) { return s.width; }}}};
+
+void add_size_traits(std::vector<Trait>& traits, const Measure& measure, std::span<const Outcome> failures) {
+  const auto size = [of = measure.of](const Outcome& o) { return of(o.shape); };
+  const auto text = [&](std::string_view before, auto amount) {
+    return std::string(before) + fmt::format(fmt::runtime(measure.pattern), amount);
+  };
+  const size_t least = size(std::ranges::min(failures, {}, size));
+  const size_t most = size(std::ranges::max(failures, {}, size));
+  if (least == most) {
+    traits.push_back({text("only with ", most), [=](const Outcome& o) { return size(o) == most; }});
+  }
+  if (least > 0) {
+    traits.push_back({text("only above ", least - 1), [=](const Outcome& o) { return size(o) >= least; }});
+  }
+  traits.push_back({text("only up to ", most), [=](const Outcome& o) { return size(o) <= most; }});
+  for (size_t block = 2; block <= 256; block *= 2) {
+    traits.push_back({text("never with ", fmt::format("a multiple of {}", block)),
+                      [=](const Outcome& o) { return size(o) % block != 0; }});
+    traits.push_back({text("only with ", fmt::format("a multiple of {}", block)),
+                      [=](const Outcome& o) { return size(o) % block == 0; }});
+  }
+}
+
+double extremity(const Outcome& o) { return std::max(std::abs(o.lowest_top), std::abs(o.highest_top)); }
+
+}  // namespace
+
+std::string shared_trait(std::span<const Outcome> outcomes) {
+  std::vector<Outcome> failures;
+  std::ranges::copy_if(outcomes, std::back_inserter(failures),
+                       [](const Outcome& o) { return o.symptom != Trial::kNone; });
+  if (failures.size() < 2) return {};
+  std::vector<Trait> traits;
+  for (const Measure& measure : kMeasures) add_size_traits(traits, measure, failures);
+  traits.push_back({"only with more latents than feats",
+                    [](const Outcome& o) { return o.shape.latents > o.shape.feats; }});
+  traits.push_back({"only when d is not heads x head width",
+                    [](const Outcome& o) { return o.shape.width != o.shape.inner(); }});
+  const double mildest = extremity(std::ranges::min(failures, {}, extremity));
+  traits.push_back({fmt::format("only when a row's top score reaches {:.3g} in size", mildest),
+                    [=](const Outcome& o) { return extremity(o) >= mildest; }});
+  const std::string_view family = failures[0].family;
+  traits.push_back(
+      {fmt::format("only on '{}' inputs", family), [=](const Outcome& o) { return o.family == family; }});
+
+  // The rarest trait that all failures have, if chance would not give it to them.
+  const Trait* best = nullptr;
+  auto fewest = std::ssize(outcomes);
+  for (const Trait& trait : traits) {
+    const auto count = std::ranges::count_if(outcomes, trait.holds);
+    if (count >= fewest || !std::ranges::all_of(failures, trait.holds)) continue;
+    best = &trait;
+    fewest = count;
+  }
+  const double chance = std::pow(static_cast<double>(fewest) / static_cast<double>(outcomes.size()),
+                                 static_cast<double>(failures.size()));
+  return best != nullptr && chance < 0.002 ? best->text : "";
+}
+
+}  // namespace resampler

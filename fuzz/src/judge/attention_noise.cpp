@@ -1,0 +1,84 @@
+#include "judge/attention_noise.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace resampler {
+namespace {
+
+/// How far each weight of one row can move: p e for a score error e, and up to 1 where errors are so large
+/// that a key with no weight could win.
+std::vector<double> weight_noise(const Noise& noise, const HeadView& head, size_t row) {
+  const auto scores = head.scores.value.row(row);
+  const auto top = static_cast<size_t>(std::ranges::max_element(scores) - scores.begin());
+  const auto error_at = [&](size_t key) {
+    const double sigma = head.scores.sigma(row, key);
+    const double shifted = scores[key] - scores[top];
+    return std::sqrt(sigma * sigma + noise.unit * noise.unit * (1 + shifted * shifted));
+  };
+  const double top_error = error_at(top);
+  std::vector<double> moves(scores.size());
+  for (size_t key = 0; key < scores.size(); ++key) {
+    const double error = error_at(key);
+    const double weight = std::abs(head.weights(row, key));
+    const double swing = 2 * (error + top_error);
+    if (swing < 1) {
+      moves[key] = weight * error * (1 + swing / 2 + swing * swing / 4);
+    } else {
+      const double log_weight = head.is_softmax && weight == 0 ? scores[key] - scores[top] : std::log(weight);
+      moves[key] = std::min(1.0, std::exp(log_weight + swing) * error / swing);
+    }
+  }
+  return moves;
+}
+
+/// The relative error of the normaliser, which moves a whole row of the output.
+double total_noise(const Noise& noise, const HeadView& head, size_t row) {
+  const double top = std::ranges::max(head.scores.value.row(row));
+  const double log_total = head.is_softmax ? -std::log(std::ranges::max(head.weights.row(row))) : 0;
+  // A large first term can swallow all the small ones after it, so this sum gets its worst case.
+  const double swallowed = static_cast<double>(head.values.rows()) * noise.sum_unit / 4;
+  // Weights may be taken as exp(log p), or as exp(score - logsumexp) in the accumulator's type.
+  const double through_logs =
+      (noise.unit * log_total + std::min(noise.sum_unit * std::abs(top), 2 * log_total)) / 2;
+  return swallowed + through_logs;
+}
+
+}  // namespace
+
+SoftmaxNoise softmax_noise(const Noise& noise, const HeadView& head, const Matrix& output) {
+  const size_t width = output.cols();
+  SoftmaxNoise result{Matrix(output.rows(), width), Matrix(output.rows(), width)};
+  std::vector<double> farthest(width);
+  for (size_t row = 0; row < output.rows(); ++row) {
+    const std::vector<double> moves = weight_noise(noise, head, row);
+    const auto mean = output.row(row);
+    const auto sigma = result.sigma.row(row);
+    const auto sample = result.sample.row(row);
+    std::ranges::fill(farthest, 0);
+    double all_moves = 0;
+    for (size_t key = 0; key < moves.size(); ++key) {
+      // Score errors share the query's error, so they are summed plainly.
+      const double* value = head.values.row(key).data();
+      const double move = moves[key];
+      const double signed_move = std::copysign(move, value[width - 1] - mean[width - 1]);
+      for (size_t col = 0; col < width; ++col) {
+        const double offset = value[col] - mean[col];
+        sigma[col] += move * std::abs(offset);
+        sample[col] += signed_move * offset;
+        farthest[col] = std::max(farthest[col], std::abs(offset));
+      }
+      all_moves += move;
+    }
+    const double common = total_noise(noise, head, row) + (head.is_softmax ? 0 : all_moves);
+    for (size_t col = 0; col < width; ++col) {
+      // A mean cannot leave the values' range.
+      const double kept = sigma[col] > farthest[col] ? farthest[col] / sigma[col] : 1;
+      sample[col] *= kept;
+      sigma[col] = kept * sigma[col] + common * std::abs(mean[col]);
+    }
+  }
+  return result;
+}
+
+}  // namespace resampler

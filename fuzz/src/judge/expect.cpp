@@ -1,0 +1,60 @@
+#include <algorithm>
+
+#include "judge/model.hpp"
+#include "resampler/proven.hpp"
+#include "resampler/reference.hpp"
+
+namespace resampler {
+namespace {
+
+/// The true values, from the cheapest engine whose proven radius is lost in the allowance.
+Enclosure true_values(const Case& arguments, const Contract& contract, const Matrix& allowance) {
+  const auto is_sharp = [&](const Enclosure& enclosure, double least_allowance) {
+    return std::ranges::equal(
+        enclosure.cells(), allowance.cells(), [&](const Interval& interval, double own) {
+          const double allowed = std::max(own, least_allowance);
+          return std::isfinite(interval.hi + interval.radius) &&
+                 interval.radius <= (contract.is_statement() ? std::min(allowed, 1e-10) : allowed) / 64;
+        });
+  };
+  if (contract.arithmetic() != Dtype::kFloat64) {
+    if (Enclosure enclosure = enclose(arguments, Precision::kDouble); is_sharp(enclosure, 0)) {
+      return enclosure;
+    }
+  }
+  // A column of zeros has almost no allowance, and is not worth the reference's minutes.
+  std::vector<double> sorted(allowance.cells().begin(), allowance.cells().end());
+  const auto typical = sorted.begin() + std::ssize(sorted) * 9 / 10;
+  std::ranges::nth_element(sorted, typical);
+  Enclosure enclosure = enclose(arguments, Precision::kDoubleDouble);
+  return is_sharp(enclosure, std::isinf(*typical) ? 0 : *typical) ? enclosure
+                                                                  : reference_enclosure(arguments);
+}
+
+}  // namespace
+
+bool is_fair(const Contract& contract, const Prediction& correct) {
+  // Room for a base-2 softmax, which multiplies the scores by 1.44, and for a difference of two.
+  constexpr double kHeadroom = 2.5;
+  // A fifth of the distance to a rounding boundary.
+  constexpr double kWidestForFourDecimals = 1e-5;
+  const bool in_range = correct.largest * kHeadroom <= traits(contract.arithmetic()).largest();
+  const double widest = std::ranges::max(correct.allowance.cells());
+  return in_range && widest < (contract.is_statement() ? kWidestForFourDecimals : HUGE_VAL);
+}
+
+Expectation expect(const Case& arguments, const Contract& contract, const Prediction& correct) {
+  const Enclosure truth = true_values(arguments, contract, correct.allowance);
+  return {entrywise([](const Interval& x) { return x.hi; }, truth),
+          entrywise([](const Interval& x, double allowed) { return allowed + x.radius; }, truth,
+                    correct.allowance),
+          is_fair(contract, correct)};
+}
+
+Expectation expect(const Case& arguments, const Contract& contract) {
+  const Shape shape = Problem(arguments).shape();
+  return expect(arguments, contract,
+                Model(arguments, contract.arithmetic()).predict(Wiring(shape), Model::kValuesAndAllowance));
+}
+
+}  // namespace resampler

@@ -1,0 +1,29 @@
+#include "mistakes/catalogue.hpp"
+
+#include <algorithm>
+
+namespace resampler {
+
+const std::vector<Mistake>& catalogue() {
+  static const std::vector<Mistake> all = [] {
+    std::vector<Mistake> mistakes;
+    for (const auto part : {wiring_mistakes, key_mistakes, softmax_mistakes, rounding_mistakes}) {
+      std::ranges::move(part(), std::back_inserter(mistakes));
+    }
+    return mistakes;
+  }();
+  return all;
+}
+
+std::vector<Variant> in_both_key_orders(const std::vector<Variant>& variants) {
+  std::vector<Variant> both = variants;
+  for (const Variant& variant : variants) {
+    both.emplace_back([variant](Wiring& wiring, const Contract& contract) {
+      std::ranges::stable_partition(wiring.keys, [&](size_t key) { return key >= wiring.shape.feats; });
+      return variant(wiring, contract);
+    });
+  }
+  return both;
+}
+
+}  // namespace resampler

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+
+#include "judge/wiring.hpp"
+#include "resampler/judge.hpp"
+
+namespace resampler {
+
+/// One way to make a mistake. It changes the wiring, and says what is wrong and how to fix it in this shape's
+/// numbers. It says nothing where the shape or the contract leaves no room for it.
+using Variant = std::function<std::string(Wiring&, const Contract&)>;
+
+struct Mistake {
+  std::string name;
+  std::vector<Variant> variants;  ///< The commonest first.
+};
+
+/// Where several reproduce the outputs equally well, the earlier one is named.
+const std::vector<Mistake>& catalogue();
+
+// The catalogue's parts, a file each.
+std::vector<Mistake> wiring_mistakes();
+std::vector<Mistake> key_mistakes();
+std::vector<Mistake> softmax_mistakes();
+std::vector<Mistake> rounding_mistakes();
+
+/// Adds each variant again for an implementation that puts the latents before the feats, which is correct.
+std::vector<Variant> in_both_key_orders(const std::vector<Variant>& variants);
+
+/// The sentence for scores that are divided by `divisor`, which is called `name`.
+std::string wrong_divisor(Wiring& wiring, std::string_view name, double divisor);
+
+}  // namespace resampler

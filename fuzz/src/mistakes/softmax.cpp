@@ -1,0 +1,164 @@
+// Mistakes between the scores and the weights.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "mistakes/catalogue.hpp"
+
+namespace resampler {
+namespace {
+
+using Row = std::span<double>;
+
+/// All the scores are held at once for these, so very large cases go without.
+Variant replaces_softmax(const std::function<Matrix(const Matrix&, const Shape&)>& weights,
+                         const std::string& text) {
+  return [=](Wiring& w, const Contract&) -> std::string {
+    if (w.shape.heads * w.shape.latents * w.keys.size() > 1 << 22) return {};
+    w.softmax = [weights, shape = w.shape](const Matrix& scores) { return weights(scores, shape); };
+    return text;
+  };
+}
+
+/// `change(row, latent, shape)` turns one row of scores into weights.
+Variant by_rows(const std::function<void(Row, size_t, const Shape&)>& change, const std::string& text) {
+  const auto weights = [=](Matrix scores, const Shape& shape) {
+    for (size_t i = 0; i < scores.rows(); ++i) change(scores.row(i), i % shape.latents, shape);
+    return scores;
+  };
+  return replaces_softmax(weights, text);
+}
+
+void softmax(Row row, double least_shift = -HUGE_VAL, double epsilon = 0) {
+  const double shift = std::max(least_shift, std::ranges::max(row));
+  double total = epsilon;
+  for (double& x : row) total += x = std::exp(x - shift);
+  for (double& x : row) x /= total;
+}
+
+/// `group(row, key, shape)` numbers the sets of scores that are normalised together.
+Variant normalises(size_t (*group)(size_t, size_t, const Shape&), const char* over) {
+  const auto weights = [=](const Matrix& scores, const Shape& shape) {
+    const size_t groups = std::max(shape.heads, shape.latents) * std::max(shape.keys(), scores.cols());
+    std::vector<double> tops(groups, -HUGE_VAL);
+    std::vector<double> totals(groups);
+    const auto each = [&](auto f) {
+      return tabulate(scores.rows(), scores.cols(),
+                      [&](size_t i, size_t j) { return f(scores(i, j), group(i, j, shape)); });
+    };
+    each([&](double s, size_t g) { return tops[g] = std::max(tops[g], s); });
+    each([&](double s, size_t g) { return totals[g] += std::exp(s - tops[g]); });
+    return each([&](double s, size_t g) { return std::exp(s - tops[g]) / totals[g]; });
+  };
+  return replaces_softmax(
+      weights,
+      fmt::format("the softmax runs over {}; each latent's weights must sum to 1 over the keys", over));
+}
+
+Variant causal(bool aligned_at_end) {
+  const auto mask = [=](Row row, size_t latent, const Shape& shape) {
+    const size_t visible = latent + 1 + (aligned_at_end ? shape.feats : 0);
+    for (size_t key = visible; key < row.size(); ++key) row[key] = -HUGE_VAL;
+    softmax(row);
+  };
+  return by_rows(mask, "a causal mask hides later keys; every latent attends to every key");
+}
+
+Variant without_rescaling(size_t tile, bool rescales_output, bool rescales_total) {
+  const auto online = [=](Row row, size_t, const Shape&) {
+    const double top = std::ranges::max(row);
+    double running = -HUGE_VAL;
+    double total = 0;
+    for (size_t first = 0; first < row.size(); first += tile) {
+      const Row block = row.subspan(first, std::min(tile, row.size() - first));
+      running = std::max(running, std::ranges::max(block));
+      for (double& x : block) {
+        total += std::exp(x - (rescales_total ? top : running));
+        x = std::exp(x - (rescales_output ? top : running));
+      }
+    }
+    for (double& x : row) x /= total;
+  };
+  const Variant variant = by_rows(
+      online,
+      fmt::format("when the running maximum rises (tiles of {}), {} not multiplied by exp(old - new)", tile,
+                  rescales_total    ? "the output so far is"
+                  : rescales_output ? "the sum so far is"
+                                    : "the sum and output so far are"));
+  return [=](Wiring& w, const Contract& c) { return w.keys.size() > tile ? variant(w, c) : ""; };
+}
+
+std::vector<Variant> online_variants() {
+  std::vector<Variant> variants;
+  for (const size_t tile : {1, 2, 4, 8, 16, 32, 64, 128, 256}) {
+    variants.push_back(without_rescaling(tile, false, true));
+    variants.push_back(without_rescaling(tile, false, false));
+    variants.push_back(without_rescaling(tile, true, false));
+  }
+  return in_both_key_orders(variants);
+}
+
+/// The forms that end in a finite output. Overflow to NaN is recognised in diagnose/range.cpp.
+std::vector<Variant> range_variants() {
+  std::vector<Variant> variants;
+  for (const double limit : {50, 10, 20, 30, 40, 60, 80, 88, 100, 500, 700}) {
+    const auto clamp = [=](Row row, size_t, const Shape&) {
+      for (double& x : row) x = std::clamp(x, -limit, limit);
+      softmax(row);
+    };
+    variants.push_back(by_rows(
+        clamp, fmt::format("scores are clamped to +-{}; subtract each row's maximum instead", limit)));
+  }
+  for (const double stand_in : {-1e4, -1e5, -1e3, -1e2}) {
+    const auto floor = [=](Row row, size_t, const Shape&) {
+      softmax(row, stand_in, std::ranges::max(row) < stand_in ? 1 : 0);
+    };
+    variants.push_back(by_rows(floor,
+                               "a finite number stands in for minus infinity, and takes the weight when "
+                               "every score is below it; use -inf"));
+  }
+  return variants;
+}
+
+std::vector<Variant> epsilon_variants() {
+  std::vector<Variant> variants;
+  for (const double epsilon : {1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-12}) {
+    const Variant variant = by_rows(
+        [=](Row row, size_t, const Shape&) { softmax(row, -HUGE_VAL, epsilon); },
+        fmt::format("{} is added to the softmax's denominator, which is at least 1 without it", epsilon));
+    variants.emplace_back([=](Wiring& w, const Contract& c) {
+      return epsilon > traits(c.arithmetic()).unit_roundoff() ? variant(w, c) : "";
+    });
+  }
+  return variants;
+}
+
+void exponentiate_only(Row row, size_t /*latent*/, const Shape& /*shape*/) {
+  const double top = std::ranges::max(row);
+  for (double& x : row) x = std::exp(x - top);
+}
+
+}  // namespace
+
+std::vector<Mistake> softmax_mistakes() {
+  return {
+      {"softmax-axis",
+       {normalises([](size_t i, size_t key, const Shape& s) { return key * s.heads + i / s.latents; },
+                   "the latents"),
+        normalises([](size_t i, size_t key, const Shape& s) { return key * s.latents + i % s.latents; },
+                   "the heads"),
+        normalises([](size_t i, size_t, const Shape& s) { return i / s.latents; },
+                   "a head's whole score matrix"),
+        normalises([](size_t, size_t, const Shape&) { return size_t{0}; }, "all the scores at once")}},
+      {"softmax-missing",
+       {by_rows(exponentiate_only, "the weights are not divided by their sum"),
+        by_rows([](Row, size_t, const Shape&) {},
+                "the scores are used as weights; apply a softmax over the keys")}},
+      {"causal-mask", in_both_key_orders({causal(false), causal(true)})},
+      {"online-softmax", online_variants()},
+      {"softmax-range", range_variants()},
+      {"softmax-epsilon", epsilon_variants()},
+  };
+}
+
+}  // namespace resampler

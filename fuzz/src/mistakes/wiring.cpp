@@ -1,0 +1,173 @@
+// Mistakes in the scale, the heads, the weights and the residual.
+#include <fmt/ranges.h>
+
+#include "mistakes/catalogue.hpp"
+
+namespace resampler {
+namespace {
+
+double real(size_t n) { return static_cast<double>(n); }
+
+Variant divides_by(const char* name, double (*divisor)(const Shape&)) {
+  return [=](Wiring& w, const Contract&) { return wrong_divisor(w, name, divisor(w.shape)); };
+}
+
+/// `source(row, col, rows, shape)` is the flat index that the wrong split puts at (row, col).
+std::vector<Variant> wrong_head_layout(size_t (*source)(size_t, size_t, size_t, const Shape&),
+                                       const char* text) {
+  const auto variant = [=](bool in_split, bool in_merge, const char* where) -> Variant {
+    return [=](Wiring& w, const Contract&) -> std::string {
+      if (w.shape.heads == 1) return {};
+      const auto split = [=, shape = w.shape](const Matrix& from) {
+        return tabulate(from.rows(), from.cols(),
+                        [&](size_t i, size_t j) { return from.cells()[source(i, j, from.rows(), shape)]; });
+      };
+      const auto merge = [=, shape = w.shape](const Matrix& from) {
+        Matrix to = from;
+        for (size_t i = 0; i < from.rows(); ++i) {
+          for (size_t j = 0; j < from.cols(); ++j) to.cells()[source(i, j, from.rows(), shape)] = from(i, j);
+        }
+        return to;
+      };
+      if (in_split) w.split = split;
+      if (in_merge) w.merge = merge;
+      return fmt::format("heads are {} {}", where, text);
+    };
+  };
+  return {variant(true, true, "split and merged"), variant(true, false, "split"),
+          variant(false, true, "merged")};
+}
+
+size_t interleaved(size_t row, size_t col, size_t /*rows*/, const Shape& s) {
+  return row * s.inner() + col % s.head_width * s.heads + col / s.head_width;
+}
+
+size_t reshaped(size_t row, size_t col, size_t rows, const Shape& s) {
+  return (col / s.head_width * rows + row) * s.head_width + col % s.head_width;
+}
+
+/// A second rewrite follows the first, so that two mistakes can be tried together.
+void add_rewrite(Wiring& w, std::function<void(Case&)> rewrite) {
+  w.rewrite = [earlier = std::move(w.rewrite), rewrite = std::move(rewrite)](Case& c) {
+    if (earlier) earlier(c);
+    rewrite(c);
+  };
+}
+
+Variant rewrites(void (*rewrite)(Case&), const char* text) {
+  return [=](Wiring& w, const Contract&) {
+    add_rewrite(w, rewrite);
+    return text;
+  };
+}
+
+Variant if_square(const Variant& variant) {
+  return [=](Wiring& w, const Contract& c) { return w.shape.width == w.shape.inner() ? variant(w, c) : ""; };
+}
+
+std::vector<Variant> transposed_weights() {
+  std::vector<Variant> variants;
+  for (const unsigned chosen : {15, 8, 1, 2, 4, 7, 3, 6, 5, 9, 10, 11, 12, 13, 14}) {
+    variants.push_back(if_square([=](Wiring& w, const Contract&) {
+      std::vector<std::string_view> names;
+      for (size_t m = 2; m < kMatrixNames.size(); ++m) {
+        if ((chosen >> (m - 2) & 1) == 0) continue;
+        names.push_back(kMatrixNames[m]);
+        add_rewrite(w, [m](Case& c) { *c.matrices()[m] = transposed(*c.matrices()[m]); });
+      }
+      return fmt::format("{} {} applied as X @ W.T, the way nn.Linear does; the statement applies X @ W",
+                         fmt::join(names, ", "), names.size() == 1 ? "is" : "are");
+    }));
+  }
+  return variants;
+}
+
+Variant one_head(bool scaled_by_width) {
+  return [=](Wiring& w, const Contract&) -> std::string {
+    if (w.shape.heads == 1) return {};
+    add_rewrite(w, [](Case& c) { c.num_heads = 1; });
+    if (scaled_by_width) w.scale = 1 / std::sqrt(real(w.shape.inner()));
+    return fmt::format(
+        "attention runs once over all {} columns; split them into {} heads, each with its own softmax",
+        w.shape.inner(), w.shape.heads);
+  };
+}
+
+Variant residual(Wiring::Residual kind, double weight, const char* text) {
+  return [=](Wiring& w, const Contract&) {
+    w.residual = kind;
+    w.residual_weight = weight;
+    return fmt::format("{}; the output is Concat(heads) @ Wo + latents", text);
+  };
+}
+
+Matrix identity_like(const Matrix& m) {
+  return tabulate(m.rows(), m.cols(), [](size_t i, size_t j) { return i == j ? 1.0 : 0.0; });
+}
+
+}  // namespace
+
+std::string wrong_divisor(Wiring& wiring, std::string_view name, double divisor) {
+  const double right = std::sqrt(real(wiring.shape.head_width));
+  if (divisor == right) return {};
+  wiring.scale = 1 / divisor;
+  return fmt::format("scores are {}; the head width needs sqrt(d_h) = {:.4g}",
+                     name == "1"
+                         ? "not scaled"
+                         : fmt::format("divided by {}{}{:.4g}", name, name.empty() ? "" : " = ", divisor),
+                     right);
+}
+
+std::vector<Mistake> wiring_mistakes() {
+  using enum Wiring::Residual;
+  return {
+      {"scale",
+       {divides_by("sqrt(d)", [](const Shape& s) { return std::sqrt(real(s.width)); }),
+        divides_by("1", [](const Shape&) { return 1.0; }),
+        divides_by("d_h", [](const Shape& s) { return real(s.head_width); }),
+        divides_by("d", [](const Shape& s) { return real(s.width); }),
+        divides_by("1/sqrt(d_h)", [](const Shape& s) { return 1 / std::sqrt(real(s.head_width)); }),
+        divides_by("d_h^(1/4)", [](const Shape& s) { return std::pow(real(s.head_width), 0.25); }),
+        divides_by("sqrt(inner)", [](const Shape& s) { return std::sqrt(real(s.inner())); }),
+        divides_by("sqrt(num_heads)", [](const Shape& s) { return std::sqrt(real(s.heads)); }),
+        divides_by("sqrt(number of keys)", [](const Shape& s) { return std::sqrt(real(s.keys())); }),
+        divides_by("sqrt(d_h) / ln 2, as by exp2 without log2(e),",
+                   [](const Shape& s) { return std::sqrt(real(s.head_width)) / M_LN2; })}},
+      {"residual-missing", {residual(kLatents, 0, "the latents are not added back")}},
+      {"residual-wrong",
+       {residual(kLatents, 2, "the latents are added twice"),
+        residual(kLatents, -1, "the latents are subtracted"),
+        [](Wiring& w, const Contract& c) {
+          return w.shape.heads > 1 ? residual(kLatents, real(w.shape.heads),
+                                              "the latents are added once for each head")(w, c)
+                                   : "";
+        },
+        if_square(residual(kQueries, 1, "Q is added where the latents should be")),
+        if_square(residual(kBeforeProjection, 1, "the latents are added before Wo"))}},
+      {"heads-interleaved",
+       wrong_head_layout(
+           interleaved, "with every h-th column; head i owns the contiguous columns i*d_h to (i+1)*d_h - 1")},
+      {"heads-reshaped",
+       in_both_key_orders(wrong_head_layout(
+           reshaped, "by a reshape alone; (rows, h, d_h) and (h, rows, d_h) are a transpose apart"))},
+      {"heads-ignored", {one_head(true), one_head(false)}},
+      {"weight-transposed", transposed_weights()},
+      {"kv-swapped",
+       {rewrites([](Case& c) { std::swap(c.wk, c.wv); }, "keys come from Wv and values from Wk; swap them")}},
+      {"weight-wrong",
+       {rewrites([](Case& c) { std::swap(c.wq, c.wk); }, "queries come from Wk and keys from Wq; swap them"),
+        rewrites([](Case& c) { c.wv = c.wk; }, "values come from Wk; they need Wv"),
+        rewrites([](Case& c) { c.wk = c.wv; }, "keys come from Wv; they need Wk"),
+        rewrites([](Case& c) { c.wk = c.wq; }, "keys come from Wq; they need Wk")}},
+      {"projection-missing",
+       {if_square(rewrites([](Case& c) { c.wo = identity_like(c.wo); },
+                           "the joined heads are not multiplied by Wo")),
+        if_square(
+            rewrites([](Case& c) { c.wq = identity_like(c.wq); }, "the latents are not multiplied by Wq")),
+        if_square(rewrites([](Case& c) { c.wk = identity_like(c.wk); }, "the keys are not multiplied by Wk")),
+        if_square(
+            rewrites([](Case& c) { c.wv = identity_like(c.wv); }, "the values are not multiplied by Wv"))}},
+  };
+}
+
+}  // namespace resampler

@@ -1,0 +1,111 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "resampler/answer.hpp"
+#include "resampler/case_file.hpp"
+#include "resampler/check.hpp"
+#include "resampler/execution.hpp"
+#include "run/tally.hpp"
+
+namespace resampler {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::shared_ptr<Trial> trial_for(const std::string& name, Case arguments, const Contract& contract) {
+  const double largest = traits(contract.arithmetic()).largest();
+  for (size_t m = 0; m < kMatrixNames.size(); ++m) {
+    const auto overflows = [&](double x) {
+      return std::abs(x) > largest && std::isinf(rounded_to(contract.arithmetic(), x));
+    };
+    if (std::ranges::none_of(arguments.matrices()[m]->cells(), overflows)) continue;
+    throw InputError(
+        fmt::format("{}: has numbers too large for {}", kMatrixNames[m], traits(contract.arithmetic()).name));
+  }
+  auto trial = std::make_shared<Trial>(name, std::move(arguments), contract);
+  if (contract.is_rounded()) {
+    // Refuses an output too large to have four decimals.
+    round_exactly(
+        entrywise([](double x) { return std::clamp(x, -kMaxOutput, kMaxOutput); }, trial->expected.values));
+  }
+  return trial;
+}
+
+Reply saved_reply(const Path& file) {
+  if (file != "-" && !fs::exists(file)) {
+    return {Reply::kNoOutput, {}, fmt::format("has no output: {} is missing", file.string())};
+  }
+  try {
+    return {Reply::kOutput, read_output(file)};
+  } catch (const NotAMatrix& error) {
+    return {Reply::kNoOutput,
+            {},
+            fmt::format("saved something other than a matrix in {}: {}", file.string(), error.what())};
+  }
+}
+
+/// Each case with the output that has its name, in either format.
+std::vector<std::pair<Path, Path>> pair_folders(const Path& cases, const Path& outputs) {
+  const auto by_name = [](const Path& folder) {
+    std::map<Path, Path> files;
+    for (const Path& file : list_files(folder, {".json", ".safetensors"})) {
+      const auto [other, is_new] = files.emplace(file.lexically_relative(folder).replace_extension(), file);
+      if (!is_new) {
+        throw InputError(
+            fmt::format("{} and {} have one name; keep one", other->second.string(), file.string()));
+      }
+    }
+    return files;
+  };
+  const auto saved = by_name(outputs);
+  std::vector<std::pair<Path, Path>> pairs;
+  for (const auto& [name, file] : by_name(cases)) {
+    pairs.emplace_back(file,
+                       saved.contains(name) ? saved.at(name) : outputs / file.lexically_relative(cases));
+  }
+  if (pairs.empty()) throw InputError(cases.string() + ": holds no cases (*.json or *.safetensors)");
+  return pairs;
+}
+
+Report conclude(const Tally& tally) {
+  return tally.failing().empty() ? tally.passed() : tally.failed(tally.diagnose(), *tally.failing()[0]);
+}
+
+}  // namespace
+
+Report compare(const Path& cases, const Path& outputs, const Contract& contract,
+               std::optional<size_t> heads) {
+  if (!fs::is_directory(cases) && fs::is_directory(outputs)) {
+    throw InputError(fmt::format("{} is a folder and {} is not; give two files or two folders",
+                                 outputs.string(), cases.string()));
+  }
+  const auto pairs =
+      fs::is_directory(cases) ? pair_folders(cases, outputs) : std::vector{std::pair(cases, outputs)};
+  Tally tally(outputs.string(), contract);
+  for (size_t i = 0; i < pairs.size(); ++i) {
+    checkpoint({"cases", i, pairs.size()});
+    const Path& file = pairs[i].first;
+    Case arguments = read_case(file, heads).arguments;
+    Reply reply = saved_reply(pairs[i].second);
+    const auto trial =
+        naming_file(file, [&] { return trial_for(file.string(), std::move(arguments), contract); });
+    trial->receive(std::move(reply));
+    tally.add(trial, "file");
+  }
+  Report report = conclude(tally);
+  if (report.counterexample) report.counterexample->file = report.counterexample->origin;
+  return report;
+}
+
+Report compare(Case arguments, Reply reply, const Contract& contract) {
+  Problem(arguments).require_finite();
+  const auto trial = trial_for("the case", std::move(arguments), contract);
+  trial->receive(std::move(reply));
+  Tally tally("the output", contract);
+  tally.add(trial, "file");
+  return conclude(tally);
+}
+
+}  // namespace resampler

@@ -1,0 +1,159 @@
+#include "resampler/properties.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "cases/draw.hpp"
+#include "resampler/proven.hpp"
+#include "resampler/reference.hpp"
+#include "resampler/simd.hpp"
+
+namespace resampler {
+namespace {
+
+constexpr std::array kOrders{Order::kDirect, Order::kReordered};
+
+bool is_known(const Interval& x) { return std::isfinite(x.hi + x.lo + x.radius); }
+
+/// The first entry where the two intervals are apart.
+std::string find_gap(const Enclosure& got, const Enclosure& truth) {
+  if (got.rows() != truth.rows() || got.cols() != truth.cols()) return "the output has the wrong shape";
+  for (size_t i = 0; i < got.cells().size(); ++i) {
+    const Interval a = got.cells()[i];
+    const Interval b = truth.cells()[i];
+    if (!is_known(b) || !std::isfinite(a.radius)) continue;
+    const double gap = std::abs((a.hi - b.hi) + (a.lo - b.lo));
+    if (gap <= a.radius + b.radius) continue;
+    return fmt::format("output[{}][{}] is {}, not {}: off by {:.3g}, where the bound is {:.3g}",
+                       i / got.cols(), i % got.cols(), a.hi, b.hi, gap, a.radius + b.radius);
+  }
+  return {};
+}
+
+/// An output with the radius of plain double arithmetic in the less accurate order; infinite on overflow.
+Enclosure bounded(const Forward& forward, const Case& arguments) {
+  const Enclosure radii = entrywise(
+      [](const Interval& a, const Interval& b) {
+        return Interval{
+            0, 0,
+            is_known(a) && is_known(b) ? std::max(a.radius, b.radius) + 0x1p-52 * std::abs(a.hi) : HUGE_VAL};
+      },
+      enclose_fast_forward(arguments, {Order::kDirect}),
+      enclose_fast_forward(arguments, {Order::kReordered}));
+  if (!std::ranges::all_of(radii.cells(), is_known)) {
+    return entrywise([](const Interval&) { return Interval{0, 0, HUGE_VAL}; }, radii);
+  }
+  const Matrix output = forward(arguments);
+  if (output.rows() != radii.rows() || output.cols() != radii.cols()) return {};
+  return entrywise([](double x, const Interval& r) { return Interval{x, 0, r.radius}; }, output, radii);
+}
+
+Enclosure exactly(const Matrix& values) {
+  return entrywise([](double x) { return Interval{x}; }, values);
+}
+
+/// Rotates rows by `shift`.
+template <class G>
+G rotated(const G& grid, size_t shift) {
+  return tabulate(grid.rows(), grid.cols(),
+                  [&](size_t i, size_t j) { return grid((i + shift) % grid.rows(), j); });
+}
+
+/// Nothing for a refusal, which the engines must share too.
+template <class F>
+std::optional<Answer> attempt(F engine) {
+  try {
+    return engine();
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+std::string check_intervals(const Case& arguments, FastOptions options, const Enclosure& truth) {
+  const Enclosure plain = enclose_fast_forward(arguments, options);
+  const auto unknown_if_overflowed = [](const Interval& x) {
+    return is_known(x) ? x : Interval{0, 0, HUGE_VAL};
+  };
+  for (const auto& [name, enclosure] :
+       {std::pair("plain", plain),
+        {"double", enclose(arguments, Precision::kDouble, options)},
+        {"double-double", enclose(arguments, Precision::kDoubleDouble, options)}}) {
+    const std::string gap = find_gap(entrywise(unknown_if_overflowed, enclosure), truth);
+    if (!gap.empty()) return fmt::format("the {} interval misses the reference: {}", name, gap);
+  }
+  if (!std::ranges::all_of(plain.cells(), [](const Interval& x) { return std::isfinite(x.hi); })) return {};
+  for (const size_t threads : {1, 3}) {
+    options.threads = threads;
+    if (fast_forward(arguments, options) == entrywise([](const Interval& x) { return x.hi; }, plain)) {
+      continue;
+    }
+    return fmt::format("the fast engine's result on {} threads is not the one that was bounded", threads);
+  }
+  return {};
+}
+
+}  // namespace
+
+std::string agrees_with_reference(const Forward& forward, const Case& arguments) {
+  return find_gap(bounded(forward, arguments), reference_enclosure(arguments));
+}
+
+std::string obeys_laws(const Forward& forward, const Case& arguments, bool rounded) {
+  const auto evaluate = [&](const Case& c) { return rounded ? exactly(forward(c)) : bounded(forward, c); };
+  const Enclosure original = evaluate(arguments);
+  if (original.rows() != arguments.latents.rows()) return "the output has the wrong shape";
+  const size_t head_width = arguments.shape().head_width;
+  std::array<Case, 4> changed{arguments, arguments, arguments, arguments};
+  changed[0].feats = rotated(arguments.feats, 1);
+  changed[1].latents = rotated(arguments.latents, 1);
+  for (Matrix* w : {&changed[2].wq, &changed[2].wk, &changed[2].wv}) {
+    *w = transposed(rotated(transposed(*w), head_width));
+  }
+  changed[2].wo = rotated(arguments.wo, head_width);
+  scale(changed[3].wo, 0);
+  const std::array<std::pair<const char*, Enclosure>, 4> laws{
+      {{"the order of feats is irrelevant", original},
+       {"permuting latents permutes rows", rotated(original, 1)},
+       {"permuting heads changes nothing", original},
+       {"Wo = 0 returns the latents",
+        exactly(rounded ? round_exactly(arguments.latents).values : arguments.latents)}}};
+  for (size_t i = 0; i < laws.size(); ++i) {
+    const std::string gap = find_gap(evaluate(changed[i]), laws[i].second);
+    if (!gap.empty()) return fmt::format("breaks the law that {}: {}", laws[i].first, gap);
+  }
+  return {};
+}
+
+std::string engines_agree(const Case& arguments, size_t key_block) {
+  const Enclosure truth = reference_enclosure(arguments);
+  const auto answer = attempt([&] { return reference_answer(arguments); });
+  for (const std::string& target : simd_targets()) {
+    const ForcedSimdTarget forced(target);
+    for (const Order order : kOrders) {
+      const FastOptions options{order, 1, key_block};
+      std::string failure = check_intervals(arguments, options, truth);
+      // What the intervals leave open goes to the reference, and once through it is enough.
+      const bool full_check = target == simd_targets().front() && order == kOrders[key_block % 2];
+      if (failure.empty() && full_check &&
+          attempt([&] { return proven_answer(arguments, options); }) != answer) {
+        failure = "the proven digits are not the reference's";
+      }
+      if (failure.empty()) continue;
+      return fmt::format("{}, {} order, key block {}: {}", target,
+                         order == Order::kDirect ? "direct" : "reordered", key_block, failure);
+    }
+  }
+  return {};
+}
+
+std::optional<FuzzFailure> fuzz_engines(std::uint64_t seed, size_t cases) {
+  return find_failure(seed, cases, [](const Case& arguments, size_t index) {
+    constexpr std::array<size_t, 5> kKeyBlocks{kMaxKeyBlock, 1, 3, 8, 17};
+    const std::string failure = engines_agree(arguments, kKeyBlocks[index % kKeyBlocks.size()]);
+    return failure.empty() ? obeys_laws([](const Case& c) { return fast_forward(c); }, arguments) : failure;
+  });
+}
+
+}  // namespace resampler

@@ -1,0 +1,148 @@
+#include "resampler/implementation.hpp"
+
+#include <fmt/ranges.h>
+
+#include <memory>
+#include <nlohmann/json.hpp>
+
+#include "resampler/case_file.hpp"
+#include "resampler/text.hpp"
+#include "subject/process.hpp"
+
+namespace resampler {
+namespace {
+
+constexpr const char* kRunner =
+#include "runner.inc"
+    ;
+
+/// Importing a large library must not count against a short time-out.
+constexpr double kLeastImportTime = 10;
+
+size_t longest_reply(const Shape& shape) { return (1 << 20) + 128 * shape.latents * shape.width; }
+
+Reply parse_reply(std::string_view line) {
+  try {
+    return {Reply::kOutput, parse_json_output(line)};
+  } catch (const NotAMatrix& error) {
+    return {Reply::kNoOutput, {}, fmt::format("returned something other than a matrix: {}", error.what())};
+  } catch (const InputError&) {
+    return {Reply::kCrash,
+            {},
+            fmt::format("wrote '{}', which is not a JSON list; logs belong on stderr",
+                        excerpt(line.substr(0, line.find_last_not_of("\r\n") + 1)))};
+  }
+}
+
+/// A process that is started when needed and dropped when out of step.
+struct Connection {
+  std::vector<std::string> command;
+  std::unique_ptr<Process> process = nullptr;
+
+  template <class Parse>
+  Reply ask(std::string_view request, size_t longest, double timeout, Parse parse) {
+    if (!process) process = std::make_unique<Process>(command);
+    const auto [kind, text] = process->exchange(request, longest, timeout);
+    Reply reply = kind == Process::Answer::kLine ? parse(text) : describe_fault(kind, text, timeout);
+    if (reply.kind == Reply::kCrash || reply.kind == Reply::kTimeout) {
+      reply.detail = process->errors();
+      process->give_up();
+      process.reset();
+    }
+    return reply;
+  }
+
+  static Reply describe_fault(Process::Answer::Kind kind, const std::string& text, double timeout) {
+    const std::string start = excerpt(text.substr(0, text.find('\n')));
+    switch (kind) {
+      case Process::Answer::kTimeout:
+        return {Reply::kTimeout,
+                {},
+                fmt::format("timed out: no answer within {} s (--timeout). It hangs, is slow, or "
+                            "does not end its line and flush it",
+                            timeout)};
+      case Process::Answer::kTooLong:
+        return {Reply::kCrash, {}, fmt::format("wrote endless output, starting '{}'", start)};
+      case Process::Answer::kExtraOutput:
+        return {Reply::kCrash,
+                {},
+                fmt::format("wrote more than one line for a case, or wrote before reading it, "
+                            "starting '{}'; logs belong on stderr",
+                            start)};
+      default:
+        return {Reply::kCrash, {}, text + " before it answered"};
+    }
+  }
+};
+
+std::string runner_request(const Case& arguments) {
+  const Shape s = arguments.shape();
+  std::string request = fmt::format("{} {} {} {} {}\n", s.latents, s.feats, s.width, s.inner(), s.heads);
+  request.reserve(request.size() + sizeof(double) * s.numbers());
+  for (const Matrix* matrix : arguments.matrices()) {
+    request.append(reinterpret_cast<const char*>(matrix->cells().data()), matrix->cells().size_bytes());
+  }
+  return request;
+}
+
+/// Cuts the first word off.
+std::string_view take_word(std::string_view& line) {
+  const std::string_view word = line.substr(0, line.find_first_of(" \n"));
+  line.remove_prefix(std::min(line.size(), word.size() + 1));
+  return word;
+}
+
+/// See runner.py.
+Reply parse_runner_reply(std::string_view line, const Path& file) {
+  const std::string_view whole = line;
+  const std::string_view word = take_word(line);
+  if (word == "ready") return {};
+  if (word == "output") {
+    const std::string_view changed = take_word(line);
+    Reply reply = parse_reply(line);
+    if (changed != "-") reply.changed_arguments = changed;
+    return reply;
+  }
+  if (word != "usage" && word != "raised") return parse_reply(whole);
+  const auto parsed = nlohmann::json::parse(line, nullptr, false);
+  const std::string text = parsed.is_string() ? parsed.get<std::string>() : std::string(line);
+  if (word == "usage") throw InputError(fmt::format("{}: {}", file.string(), text));
+  return {Reply::kException, {}, "raised an exception", text};
+}
+
+}  // namespace
+
+Implementation command_implementation(const std::vector<std::string>& command, double timeout) {
+  if (command.empty()) throw InputError("the command is empty");
+  const auto connection = std::make_shared<Connection>(Connection{command});
+  const auto run = [=](const Case& arguments) {
+    return connection->ask(format_case_line(arguments), longest_reply(arguments.shape()), timeout,
+                           parse_reply);
+  };
+  std::vector<std::string> words{"--"};
+  words.insert(words.end(), command.begin(), command.end());
+  return {fmt::format("{}", fmt::join(command, " ")), run, [=] { connection->process.reset(); }, words};
+}
+
+Implementation python_implementation(const Path& file, const std::string& interpreter, double timeout) {
+  if (!std::filesystem::is_regular_file(file)) throw InputError(file.string() + ": no such file");
+  const auto connection =
+      std::make_shared<Connection>(Connection{{interpreter, "-c", kRunner, file.string()}});
+  const auto run = [=](const Case& arguments) {
+    const auto parse = [&](std::string_view line) { return parse_runner_reply(line, file); };
+    const size_t longest = longest_reply(arguments.shape());
+    if (!connection->process) {
+      Reply loaded = connection->ask({}, longest, std::max(timeout, kLeastImportTime), parse);
+      if (loaded.kind == Reply::kException) {
+        connection->process.reset();
+        loaded.kind = Reply::kCrash;
+        loaded.fault = fmt::format("raised an exception while {} (--python) was loading it", interpreter);
+      }
+      if (loaded.kind != Reply::kOutput) return loaded;
+    }
+    return connection->ask(runner_request(arguments), longest, timeout, parse);
+  };
+  return {file.string(), run, [=] { connection->process.reset(); }, {file.string()}};
+}
+
+}  // namespace resampler
