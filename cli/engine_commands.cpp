@@ -79,13 +79,21 @@ int run_golden_add(const Settings& settings) {
 
 int run_fuzz(const Settings& settings) {
   const std::uint64_t seed = settings.check.suite.seed;
-  if (const auto failure = fuzz_engines(seed, settings.fuzz_cases)) {
+  Distribution distribution;
+  if (const auto failure = fuzz_engines(seed, settings.fuzz_cases, &distribution)) {
     print(fmt::format("FAIL: case {} of seed {}: {}\n{}", failure->index, seed, failure->message,
                       format_case(failure->arguments)));
     return kExitFail;
   }
   print(fmt::format("PASS: {} cases (seed {}) in both orders on {}\n", settings.fuzz_cases, seed,
                     fmt::join(simd_targets(), ", ")));
+  for (const auto& [aspect, counts] : distribution) {
+    std::vector<std::string> parts;
+    for (const auto& [label, count] : counts) parts.push_back(fmt::format("{} ({})", label, count));
+    print(fmt::format("  {}: {}\n", aspect, fmt::join(parts, ", ")));
+  }
+  print(fmt::format("In {} cases the bound is infinite, so only the proven digits were compared.\n",
+                    distribution["bound"]["infinite"]));
   return kExitPass;
 }
 

@@ -42,6 +42,7 @@ Report check_and_clean_up(const Settings& settings) {
   const DescendantReaper reaper;
   CheckOptions options = settings.check;
   options.replay_prefix = {settings.program, "check"};
+  options.patience_seconds = settings.timeout / 2;  // A guess at a case's time may be off by that much.
   const Settings defaults;
   if (settings.timeout != defaults.timeout) {
     options.replay_prefix.insert(options.replay_prefix.end(), {"--timeout", format_number(settings.timeout)});

@@ -80,6 +80,9 @@ class CommandLine {
     add_value(app, "--dtype", "TYPE",
               "Unrounded outputs in float64, float32, float16 or bfloat16; without it, 4 exact decimals",
               [&](const std::string& name) { contract.dtype = parse_dtype(name); });
+    add_value(app, "--compute", "TYPE",
+              "With a wider --dtype: operands of products are rounded to tf32, float16 or bfloat16",
+              [&](const std::string& name) { contract.compute = parse_compute(name); });
     app.add_flag("--rounded", contract.rounded, "With --dtype: outputs are rounded to 4 decimals");
   }
 
@@ -91,7 +94,7 @@ class CommandLine {
     SuiteOptions& suite = settings_.check.suite;
     add_contract(app);
     add_seed(app);
-    add_count(app, "--cases", suite.cases, 1, "Cases in all (default about 600; fewer for large shapes)");
+    add_count(app, "--cases", suite.cases, 1, "Cases in all (default: all that the plan has)");
     const auto add_limit = [&](const std::string& name, const std::string& what) {
       add_value(app, name, name == "--preset" ? "NAME" : "SIZES", what,
                 [&suite, name](const std::string& text) { suite.limits.set(name, text); });

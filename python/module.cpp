@@ -3,6 +3,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <chrono>
@@ -60,16 +61,22 @@ Reply reply_from(nb::handle output) {
   }
 }
 
-Contract to_contract(const std::optional<std::string>& dtype, bool rounded) {
-  return {dtype ? std::optional(parse_dtype(*dtype)) : std::nullopt, rounded};
+/// The dtype, whether outputs are rounded, and the compute type.
+using Promise = std::tuple<std::optional<std::string>, bool, std::optional<std::string>>;
+
+Contract to_contract(const Promise& promise) {
+  const auto& [dtype, rounded, compute] = promise;
+  return {dtype ? std::optional(parse_dtype(*dtype)) : std::nullopt, rounded,
+          compute ? std::optional(parse_compute(*compute)) : std::nullopt};
 }
 
 /// `call(matrices, num_heads)` returns (output, names of changed arguments, traceback).
-Report check_callable(const nb::callable& call, const std::string& name,
-                      const std::optional<std::string>& dtype, bool rounded, std::uint64_t seed,
-                      std::optional<size_t> cases, const std::map<std::string, std::string>& limits,
-                      const std::optional<Path>& only_case, const std::optional<Path>& save_dir) {
-  CheckOptions options{{to_contract(dtype, rounded), seed, cases}, only_case, save_dir};
+Report check_callable(const nb::callable& call, const std::string& name, const Promise& promise,
+                      std::uint64_t seed, std::optional<size_t> cases,
+                      const std::map<std::string, std::string>& limits, const std::optional<Path>& only_case,
+                      const std::optional<Path>& save_dir, double timeout) {
+  CheckOptions options{{to_contract(promise), seed, cases}, only_case, save_dir};
+  options.patience_seconds = timeout;
   for (const auto& [option, text] : limits) options.suite.limits.set(option, text);
   const auto run = [&](const Case& arguments) {
     const nb::gil_scoped_acquire gil;
@@ -85,8 +92,7 @@ Report check_callable(const nb::callable& call, const std::string& name,
   return interruptibly([&] { return check(Implementation{name, run}, options); });
 }
 
-Report compare_output(nb::handle output, const nb::tuple& values, const std::optional<std::string>& dtype,
-                      bool rounded) {
+Report compare_output(nb::handle output, const nb::tuple& values, const Promise& promise) {
   const BorrowedArguments arguments(values);
   const Reply reply = reply_from(output);
   return interruptibly([&] {
@@ -94,7 +100,7 @@ Report compare_output(nb::handle output, const nb::tuple& values, const std::opt
     Case owned;
     for (size_t i = 0; i < kMatrixNames.size(); ++i) *owned.matrices()[i] = copy_of(*problem->matrices()[i]);
     owned.num_heads = problem->num_heads;
-    return compare(std::move(owned), reply, to_contract(dtype, rounded));
+    return compare(owned, reply, to_contract(promise));
   });
 }
 
@@ -109,6 +115,11 @@ void bind_report(nb::module_& module) {
       .def_ro("seed", &Report::seed)
       .def_ro("allowance_used", &Report::allowance_used)
       .def_ro("not_exposable", &Report::not_exposable)
+      .def_prop_ro("smallest_scale_error",
+                   [](const Report& r) { return r.coverage.value_or(Coverage()).scale_error; })
+      .def_prop_ro("fewest_lost_keys",
+                   [](const Report& r) { return r.coverage.value_or(Coverage()).lost_keys; })
+      .def_prop_ro("not_tried", [](const Report& r) { return r.coverage.value_or(Coverage()).not_tried; })
       .def("to_json", to_json)
       .def("to_junit", to_junit)
       .def("__bool__", &Report::passed)
@@ -129,9 +140,9 @@ NB_MODULE(_core, module) {
   bind_report(module);
   module.def("fast", fast);
   module.def("exact", exact);
-  module.def("check", check_callable, arg(), arg(), arg().none(), arg(), arg(), arg().none(), arg(),
-             arg().none(), arg().none());
-  module.def("compare", compare_output, arg().none(), arg(), arg().none(), arg());
+  module.def("check", check_callable, arg(), arg(), arg(), arg(), arg().none(), arg(), arg().none(),
+             arg().none(), arg());
+  module.def("compare", compare_output, arg().none(), arg(), arg());
 }
 
 }  // namespace resampler::python

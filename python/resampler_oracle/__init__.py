@@ -55,6 +55,7 @@ def check(
     *,
     cases: int | None = None,
     rounded: bool = False,
+    compute: object = None,
     arrays: bool | str = False,
     n_latents: Sizes = None,
     n_feats: Sizes = None,
@@ -64,11 +65,13 @@ def check(
     preset: str | None = None,
     case: File = None,
     save_dir: File = "counterexamples",
+    timeout: float = 20,
 ) -> Report:
     """Tests fn(latents, feats, Wq, Wk, Wv, Wo, num_heads) in this process. The options are the command's.
 
     fn gets nested lists; with arrays=True, NumPy arrays of the dtype (float32 for bfloat16); with
-    arrays="torch", tensors of the dtype.
+    arrays="torch", tensors of the dtype. A call is never interrupted: timeout only leaves out the largest
+    cases, where fn would take more seconds than that over one of them.
     """
     from ._convert import caller
 
@@ -76,6 +79,8 @@ def check(
         raise ValueError(f"fn: {fn!r} is not callable")
     if not (0 <= seed < 2**64 and (cases is None or cases >= 0)):
         raise ValueError("seed and cases must be whole numbers from 0 to 2**64 - 1")
+    if not timeout > 0:
+        raise ValueError("timeout must be a number above 0")
     given = {
         "n-latents": n_latents,
         "n-feats": n_feats,
@@ -88,8 +93,9 @@ def check(
     }
     name = getattr(fn, "__name__", type(fn).__name__)
     kind = _dtype_name(dtype)
+    promise = (kind, rounded, _dtype_name(compute))
     return _shown(
-        _core.check(caller(fn, arrays, kind), name, kind, rounded, seed, cases, limits, case, save_dir)
+        _core.check(caller(fn, arrays, kind), name, promise, seed, cases, limits, case, save_dir, timeout)
     )
 
 
@@ -105,16 +111,23 @@ def compare(
     dtype: object = None,
     *,
     rounded: bool = False,
+    compute: object = None,
 ) -> Report:
-    """Judges an output that was computed from these arguments."""
-    return _shown(
-        _core.compare(output, (latents, feats, Wq, Wk, Wv, Wo, num_heads), _dtype_name(dtype), rounded)
-    )
+    """Judges an output that was computed from these arguments.
+
+    Without a dtype, an output array or tensor in float32, float16 or bfloat16 gives its own.
+    """
+    own = _dtype_name(getattr(output, "dtype", None))
+    kind = own if dtype is None and own in ("float32", "float16", "bfloat16") else _dtype_name(dtype)
+    promise = (kind, rounded, _dtype_name(compute))
+    return _shown(_core.compare(output, (latents, feats, Wq, Wk, Wv, Wo, num_heads), promise))
 
 
 def _dtype_name(dtype: object) -> str | None:
-    """From "float32", numpy.float32, numpy.dtype("float32") or torch.float32."""
-    return None if dtype is None else str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    """From "float32", numpy.float32, numpy.dtype("float32"), torch.float32 and the like."""
+    if dtype is None:
+        return None
+    return str(getattr(dtype, "__name__", getattr(dtype, "name", dtype))).rpartition(".")[2]
 
 
 def _sizes(sizes: Sizes) -> str:

@@ -40,7 +40,15 @@ double DtypeTraits::unit_roundoff() const { return power_of_two(-fraction_bits -
 double DtypeTraits::smallest_normal() const { return power_of_two(1 - bias()); }
 double DtypeTraits::largest() const { return power_of_two(bias()) * (2 - 2 * unit_roundoff()); }
 
+const DtypeTraits& traits(Dtype dtype) {
+  static constexpr DtypeTraits kTf32{Dtype::kTf32, "tf32", "", 10, 8};
+  return dtype == Dtype::kTf32 ? kTf32 : *std::ranges::find(kDtypes, dtype, &DtypeTraits::dtype);
+}
+
 Dtype parse_dtype(std::string_view name) {
+  if (name == traits(Dtype::kTf32).name) {
+    throw InputError("dtype: nothing is stored in tf32; use --dtype float32 --compute tf32");
+  }
   for (const DtypeTraits& type : kDtypes) {
     if (type.name == name) return type.dtype;
   }
@@ -71,6 +79,17 @@ double rounded_to(Dtype dtype, double value) {
 Case rounded_to(Dtype dtype, Case unrounded) {
   for (Matrix* matrix : unrounded.matrices()) round_to(dtype, matrix->cells());
   return unrounded;
+}
+
+bool holds(Dtype dtype, std::span<const double> values) {
+  std::array<double, 256> rounded{};
+  for (size_t first = 0; first < values.size() && dtype != Dtype::kFloat64; first += rounded.size()) {
+    const auto part = values.subspan(first, std::min(rounded.size(), values.size() - first));
+    std::ranges::copy(part, rounded.begin());
+    round_to(dtype, {rounded.data(), part.size()});
+    if (!std::equal(part.begin(), part.end(), rounded.begin())) return false;
+  }
+  return true;
 }
 
 void decode(Dtype dtype, const char* bytes, std::span<double> values) {

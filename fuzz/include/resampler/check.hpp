@@ -2,19 +2,8 @@
 
 #include "resampler/implementation.hpp"
 #include "resampler/report.hpp"
-#include "resampler/shape_limits.hpp"
 
 namespace resampler {
-
-inline constexpr std::uint64_t kDefaultSeed = 1;
-
-/// Which cases `check` runs and `generate` writes.
-struct SuiteOptions {
-  Contract contract = {};
-  std::uint64_t seed = kDefaultSeed;
-  std::optional<size_t> cases = std::nullopt;  ///< In all; goldens are at most a third.
-  ShapeLimits limits = {};
-};
 
 struct CheckOptions {
   SuiteOptions suite = {};
@@ -22,6 +11,9 @@ struct CheckOptions {
   std::optional<Path> save_dir = "counterexamples";  ///< Where a failing case goes; unset, nowhere.
   double shrink_seconds = 5;
   std::vector<std::string> replay_prefix = {"resampler-oracle", "check"};
+  /// Sizes that only kernels reach are not sent to code that would take longer than this over one case. The
+  /// report lists them as not tried.
+  double patience_seconds = 20;
 };
 
 // All of these throw InputError for bad options or files.
@@ -40,6 +32,6 @@ size_t generate(const Path& folder, CaseFormat format, const SuiteOptions& optio
 Report compare(const Path& cases, const Path& outputs, const Contract& contract,
                std::optional<size_t> heads = {});
 
-Report compare(Case arguments, Reply reply, const Contract& contract);
+Report compare(const Case& arguments, const Reply& reply, const Contract& contract);
 
 }  // namespace resampler

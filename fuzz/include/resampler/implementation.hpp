@@ -1,3 +1,5 @@
+// The code under test, as a function from a case to a reply. fuzz/src/subject/ gets that reply from another
+// process, whatever the process does.
 #pragma once
 
 #include <functional>

@@ -1,22 +1,8 @@
 #pragma once
 
-#include <optional>
-#include <string>
-
-#include "resampler/dtype.hpp"
+#include "resampler/contract.hpp"
 
 namespace resampler {
-
-/// What an implementation promises. By default, the statement's contract: float64, rounded to 4 decimals.
-struct Contract {
-  std::optional<Dtype> dtype = std::nullopt;  ///< Unrounded outputs computed in this type...
-  bool rounded = false;                       ///< ...unless this says they are rounded.
-
-  Dtype arithmetic() const { return dtype.value_or(Dtype::kFloat64); }
-  bool is_rounded() const { return rounded || !dtype; }
-  /// Whether outputs must be the answer's own digits.
-  bool is_statement() const { return is_rounded() && arithmetic() == Dtype::kFloat64; }
-};
 
 /// What a correct implementation may return for one case. See docs/judge.md.
 struct Expectation {
@@ -37,6 +23,7 @@ struct Judgement {
   bool passed() const { return kind == kPass; }
 };
 
+/// Entry by entry. `compare` also tests the whole output.
 Judgement judge(const Expectation& expected, MatrixView output, const Contract& contract);
 
 }  // namespace resampler

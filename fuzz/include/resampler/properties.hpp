@@ -3,18 +3,39 @@
 #include <rapidcheck/Gen.h>
 
 #include <functional>
+#include <iosfwd>
+#include <map>
 #include <optional>
 #include <string>
 
 #include "resampler/fast.hpp"
 
-// What our own engines must satisfy. Each property returns what went wrong, or nothing.
+// What our own engines must satisfy; fuzz/src/selftest/ holds it. Each property returns what went wrong, or
+// nothing.
 namespace resampler {
 
-/// `check`'s cases at sizes that the reference does quickly, also without feats and with d other than inner.
-/// Half are made hard: cancellation, scores beyond doubles, subnormals, or a value beside a rounding
-/// boundary.
+/// Shapes that the reference does quickly, also without feats and with d other than inner.
+rc::Gen<Shape> arbitrary_shape();
+
+struct LabelledCase {
+  Case arguments;
+  std::string_view family;  ///< One of `check`'s.
+  std::string_view twist;   ///< What makes it hard, or "none".
+};
+
+/// `check`'s value families on those shapes. Half are made hard: cancellation, scores beyond doubles,
+/// subnormals, or a value beside a rounding boundary.
+rc::Gen<LabelledCase> arbitrary_labelled_case();
 rc::Gen<Case> arbitrary_case();
+
+/// For RapidCheck, which would print six digits.
+void showValue(const LabelledCase& labelled, std::ostream& out);
+
+/// A label for each aspect of a case. Where "bound" is "infinite", doubles overflow, and the properties that
+/// compare with the fast engine's bound say nothing.
+std::map<std::string, std::string> labels_of(const LabelledCase& labelled);
+/// Counts by aspect and label.
+using Distribution = std::map<std::string, std::map<std::string, size_t>>;
 
 using Forward = std::function<Matrix(const Case&)>;
 
@@ -38,9 +59,11 @@ struct FuzzFailure {
 
 /// Tries `property(case, index)` on arbitrary cases, and shrinks the first that fails.
 std::optional<FuzzFailure> find_failure(std::uint64_t seed, size_t cases,
-                                        const std::function<std::string(const Case&, size_t)>& property);
+                                        const std::function<std::string(const Case&, size_t)>& property,
+                                        Distribution* distribution = nullptr);
 
 /// Every property above, on our engines.
-std::optional<FuzzFailure> fuzz_engines(std::uint64_t seed, size_t cases);
+std::optional<FuzzFailure> fuzz_engines(std::uint64_t seed, size_t cases,
+                                        Distribution* distribution = nullptr);
 
 }  // namespace resampler

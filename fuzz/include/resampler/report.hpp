@@ -1,3 +1,5 @@
+// What `check` and `compare` found, and its forms for people and programs. fuzz/src/report/ writes them, and
+// decides nothing.
 #pragma once
 
 #include <cstdint>
@@ -5,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "resampler/coverage.hpp"
 #include "resampler/files.hpp"
 #include "resampler/judge.hpp"
 
@@ -44,6 +47,7 @@ struct Report {
   std::optional<std::uint64_t> seed;
   std::vector<CaseResult> cases;
   size_t skipped = 0;  ///< Cases outside the shape limits, or beyond the type.
+  size_t repeats = 0;  ///< Calls with a few more cases, each sent many times.
 
   std::vector<Finding> findings;
   std::vector<std::string> notes;
@@ -51,10 +55,10 @@ struct Report {
   std::string mapped_case;  ///< The case that `error_map` shows.
   Matrix error_map;         ///< Judgement::used.
 
-  double allowance_used = 0;               ///< The most, over passing cases.
-  std::vector<std::string> not_exposable;  ///< After a pass: catalogued mistakes that would have passed too.
-
-  bool exposure_is_complete = true;  ///< If not, some cases were too large to try those mistakes on.
+  double allowance_used = 0;  ///< The most, over passing cases.
+  std::vector<std::string>
+      not_exposable;                 ///< After a pass: mistakes that are not shown to fail in every form.
+  std::optional<Coverage> coverage;  ///< Unless it failed.
 
   bool passed() const { return verdict == Verdict::kPass; }
   size_t failures() const;

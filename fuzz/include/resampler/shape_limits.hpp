@@ -18,10 +18,14 @@ class Sizes {
 
   bool contains(size_t size) const { return nearest(size) == size; }
   size_t nearest(size_t size) const;
+  std::optional<size_t> at_least(size_t size) const;
+  std::optional<size_t> at_most(size_t size) const;
   size_t least() const { return nearest(0); }
   size_t most() const { return nearest(SIZE_MAX); }
   /// Both ends of each range.
   std::vector<size_t> ends() const;
+  /// As `parse` reads it.
+  std::string text() const;
 
  private:
   std::vector<std::pair<size_t, size_t>> ranges_;
@@ -36,13 +40,14 @@ struct ShapeLimits {
   std::optional<Sizes> head_width = std::nullopt;
   std::optional<Sizes> width = std::nullopt;  ///< d; unset, it is heads x head_width.
 
-  bool is_set() const { return latents || feats || heads || head_width || width; }
   bool allows(const Shape& shape) const;
   /// Throws InputError if the limits go past the product's, or allow nothing.
   Shape smallest() const;
   /// By the command's option, such as "--head-width". "--preset" fills only what is not set. Throws
   /// InputError.
   void set(std::string_view option, std::string_view text);
+  /// The command's options that say the same.
+  std::vector<std::string> words() const;
 
  private:
   void apply_preset(std::string_view name);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "resampler/shape_limits.hpp"
+#include "cases/demand.hpp"
 
 namespace resampler {
 
@@ -8,6 +8,7 @@ struct Dimension {
   std::string_view name, option;
   size_t Shape::*size;
   std::optional<Sizes> ShapeLimits::*limit;
+  Band Demand::*band;
 
   /// The allowed size nearest to `wanted`.
   size_t allowed(const ShapeLimits& limits, size_t wanted) const {
@@ -16,10 +17,10 @@ struct Dimension {
 };
 
 inline constexpr std::array<Dimension, 5> kDimensions{
-    {{"latents", "--n-latents", &Shape::latents, &ShapeLimits::latents},
-     {"feats", "--n-feats", &Shape::feats, &ShapeLimits::feats},
-     {"heads", "--heads", &Shape::heads, &ShapeLimits::heads},
-     {"head width", "--head-width", &Shape::head_width, &ShapeLimits::head_width},
-     {"d", "--width", &Shape::width, &ShapeLimits::width}}};
+    {{"latents", "--n-latents", &Shape::latents, &ShapeLimits::latents, &Demand::latents},
+     {"feats", "--n-feats", &Shape::feats, &ShapeLimits::feats, &Demand::feats},
+     {"heads", "--heads", &Shape::heads, &ShapeLimits::heads, &Demand::heads},
+     {"head width", "--head-width", &Shape::head_width, &ShapeLimits::head_width, &Demand::head_width},
+     {"d", "--width", &Shape::width, &ShapeLimits::width, &Demand::width}}};
 
 }  // namespace resampler

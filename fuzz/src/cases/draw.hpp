@@ -11,9 +11,12 @@ namespace resampler {
 /// Random numbers that are the same on every platform, which the standard distributions are not.
 class Draw {
  public:
-  /// Streams with other keys are independent.
+  /// What the numbers are for. Streams with other keys are independent; each small case has the next one.
+  enum Key : std::uint64_t { kInputs, kWeights, kDetails, kTwists, kShapes, kOrder, kRepeats, kSmallCases };
+
   Draw(std::uint64_t seed, std::uint64_t key) : engine_(seed * 0x9e3779b97f4a7c15 + key) {}
 
+  std::uint64_t seed() { return engine_(); }
   /// Both ends included.
   size_t between(size_t least, size_t most) { return least + engine_() % (most - least + 1); }
   bool one_in(size_t n) { return engine_() % n == 0; }
@@ -25,6 +28,12 @@ class Draw {
   template <class T>
   T pick(std::initializer_list<T> choices) {
     return pick<std::initializer_list<T>>(choices);
+  }
+
+  template <class T>
+  std::vector<T> shuffled(std::vector<T> items) {
+    for (size_t i = items.size(); i > 1; --i) std::swap(items[i - 1], items[between(0, i - 1)]);
+    return items;
   }
 
   /// Nearly normal, and never beyond 3.5: a sum of four uniform numbers.

@@ -2,21 +2,38 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 
+#include "cases/profiles.hpp"
+
+// The magnitudes here are arbitrary unless a comment derives them: no verdict rests on them.
 namespace resampler {
 namespace {
 
-double real(size_t n) { return static_cast<double>(n); }
+/// Zeros, but for `passes` entries in each row and each column, or as few more as the shape needs.
+Matrix scattered(size_t rows, size_t cols, size_t passes, Draw& draw) {
+  Matrix matrix(rows, cols);
+  for (size_t pass = 0; pass < passes; ++pass) {
+    const std::vector<size_t> order = draw.shuffled(index_range(0, rows));
+    for (size_t i = 0; i < std::max(rows, cols); ++i)
+      matrix(order[i % rows], i % cols) = draw.pick({0.75, 1.0, 1.25});
+  }
+  return matrix;
+}
 
-double at_level(const Draft& d, std::initializer_list<double> levels) {
-  return std::data(levels)[d.level % levels.size()];
+/// The same with signs, and scaled to keep the size of what it multiplies.
+Matrix sparse_weight(size_t rows, size_t cols, size_t passes, Draw& draw) {
+  Matrix weight = scattered(rows, cols, passes, draw);
+  const double size = 1 / std::sqrt(real(std::min(rows, passes * std::max<size_t>(1, rows / cols))));
+  for (double& x : weight.cells()) {
+    if (x != 0) x *= draw.pick({-size, size});
+  }
+  return weight;
 }
 
 /// A power of two to scale by, and to scale something else back by, that stays inside the type's range.
 double factor_at_level(const Draft& d, std::initializer_list<double> exponents) {
   const double limit = d.dtype == Dtype::kFloat16 ? 5 : 20;
-  return std::exp2(std::clamp(at_level(d, exponents), -limit, limit));
+  return std::exp2(std::clamp(d.at_level(exponents), -limit, limit));
 }
 
 /// So that the residual hides nothing.
@@ -28,7 +45,7 @@ void plain(Draft& d) {
 
 /// Each head and latent picks a few keys of its own.
 void sharp(Draft& d) {
-  scale(d.arguments.wq, at_level(d, {3, 6, 2}));
+  scale(d.arguments.wq, d.at_level({3, 6, 2}));
   scale(d.arguments.wo, 4);
 }
 
@@ -75,112 +92,113 @@ void patterned(Draft& d) {
   }
 }
 
-/// Adds height x gain(latent) x profile(key) to every head's scores, and gives the values a mean, which
-/// counts the keys. Column 0 of the inputs carries the gain and the mean, and column 1 the profile.
-void set_scores(
-    Draft& d, double height, const std::function<double(size_t)>& profile,
-    const std::function<double(size_t)>& gain = [](size_t) { return 1.0; }) {
-  Case& c = d.arguments;
-  const double root_width = std::sqrt(real(d.shape.head_width));
-  if (d.dtype == Dtype::kFloat16) {
-    height = std::min(height, 24'000 / root_width);  // Unscaled scores must fit.
-  }
-  if (d.shape.width < 2) {
-    return scale(c.wq, std::min(height, d.dtype == Dtype::kFloat16 ? 300 / root_width : 1000));
-  }
-  for (size_t key = 0; key < d.shape.keys(); ++key) {
-    const bool is_feat = key < d.shape.feats;
-    const auto row = is_feat ? c.feats.row(key) : c.latents.row(key - d.shape.feats);
-    row[0] = is_feat ? 1 : gain(key - d.shape.feats);
-    row[1] = profile(key);
-  }
-  // Huge scores leave a narrow type's weights arbitrary; then only a mean far above the spread can be judged.
-  if (height * traits(d.dtype).unit_roundoff() > 0.1) scale(c.wv, 1.0 / 32);
-  for (size_t col = 0; col < d.shape.inner(); ++col) {
-    c.wv(0, col) = d.draw.pick({-1.5, -1.0, 1.0, 2.0});
-    c.wq(1, col) = c.wk(0, col) = c.wk(1, col) = 0;
-    if (col % d.shape.head_width != 0) continue;
-    for (size_t row = 0; row < d.shape.width; ++row) c.wq(row, col) = c.wk(row, col) = 0;
-    c.wq(0, col) = std::sqrt(height);
-    c.wk(1, col) = std::sqrt(height) * root_width;
-  }
-  scale(c.wo, 8);
-}
-
 /// Past the range of exp in each type, and past the usual stand-ins for minus infinity.
-double huge_height(const Draft& d) { return at_level(d, {1.2e6, 1500, 2e4, 130, 30}); }
-
-void all_positive(Draft& d) {
-  set_scores(d, huge_height(d), [](size_t) { return 1; });
-}
-void all_negative(Draft& d) {
-  set_scores(d, huge_height(d), [](size_t) { return -1; });
-}
-/// Padding, whose score is 0, would take all the weight.
-void below_zero(Draft& d) {
-  set_scores(d, std::log(real(d.shape.keys())) + 3, [](size_t) { return -1; });
-}
+double huge_height(const Draft& d) { return d.at_level({1.2e6, 1500, 2e4, 130, 30}); }
 
 void rows_apart(Draft& d) {
-  set_scores(
-      d, huge_height(d), [](size_t) { return 1; }, [](size_t latent) { return latent % 2 == 0 ? 1 : -1; });
+  set_scores(d, {level_at(huge_height(d))}, [](size_t latent) { return latent % 2 == 0 ? 1 : -1; });
 }
 
-/// A few keys take most of the weight: one at an end, and some beside the edges of blocks.
-void needles(Draft& d) {
-  const size_t last = d.shape.keys() - 1;
-  const size_t last_feat = d.shape.feats - std::min<size_t>(d.shape.feats, 1);
-  std::vector<size_t> places{std::array{last, size_t{0}, last_feat, d.shape.feats}.at(d.level % 4)};
-  for (size_t block = size_t{4} << d.draw.between(0, 2); block <= last; block *= 8) {
-    places.push_back(block * d.draw.between(1, last / block) - d.draw.between(0, 1));
-  }
-  if (last >= 8) places.push_back(d.draw.pick({last, last_feat}));
-  set_scores(d, std::log(real(last + 1)) + 2,
-             [&](size_t key) { return std::ranges::count(places, key) > 0 ? 1 : 0; });
-}
-
-/// The maximum keeps rising, or jumps near the end of the feats, so an online softmax must rescale.
 void rising(Draft& d) {
-  const double feats = std::max(1.0, real(d.shape.feats));
-  const bool jumps = d.level % 2 == 1;
-  set_scores(d, at_level(d, {8, 1500, 4, 12, 120, 1500}), [&](size_t key) {
-    const double along = std::min(1.0, real(key + 1) / feats);
-    return jumps ? std::floor(along + 0.05) : along;
-  });
+  const double height = d.at_level({8, 1500, 4, 12, 120, 1500});
+  set_scores(d, {d.level % 2 == 0 ? ramp(d, height) : jump(d, height)});
 }
 
+/// Padding, whose score is 0, would take all the weight.
+Profile below_zero(const Draft& d) { return level_at(-std::log(real(d.shape.keys())) - 3); }
+
+/// Equal weights over values with a mean that drifts: a miscounted key moves it.
 void flat(Draft& d) {
-  set_scores(d, 1, [&](size_t key) { return 2 * real(key) / real(d.shape.keys()) - 1; });
-  scale(d.arguments.wq, 0);
+  set_scores(d, {{0, [&](size_t key) { return 2 * real(key) / real(d.shape.keys()) - 1; }, 0}});
 }
 
-constexpr Family kPlain{"plain", plain, false};
-constexpr Family kNeedles{"needles", needles, true};
-constexpr Family kRising{"rising", rising, true};
-constexpr Family kFlat{"flat", flat, true};
+/// The whole output comes from weights of exp(-11), which float16 holds only as subnormals.
+void faint(Draft& d) {
+  scale(d.arguments.latents, 0);
+  scale(d.arguments.feats, 256);
+  set_scores(d, {{11, [&](size_t key) { return key < d.shape.feats ? -1 : 0; }, 0}});
+  std::ranges::fill(d.arguments.wv.row(0), 0);
+}
+
+/// Each key has a value in one column only, so an entry of the output is the weight of a few keys, and no key
+/// hides among the others.
+void one_hot(Draft& d) {
+  const auto [latents, feats, width, heads, head_width] = d.shape;
+  Case& c = d.arguments;
+  const Matrix context = scattered(d.shape.keys(), width, 1, d.draw);
+  c.feats = take_rows(context, index_range(0, feats));
+  c.latents = take_rows(context, index_range(feats, d.shape.keys()));
+  const double hot_columns = real(std::min(d.shape.keys(), width));  // The reciprocal of their share.
+  scale(c.wq, std::sqrt(hot_columns) / 2);
+  scale(c.wk, std::sqrt(hot_columns));
+  c.wv = sparse_weight(width, d.shape.inner(), 1, d.draw);
+  c.wo = sparse_weight(d.shape.inner(), width, 1, d.draw);
+  scale(c.wo, 4 * std::exp2(std::ilogb(std::min(hot_columns, 256.0))));
+}
+
+constexpr size_t kProfilesByHead = 10;
+
+/// A large case is dear, so each of its heads does the work of another family. With few heads, the levels go
+/// on through the list.
+void by_head(Draft& d) {
+  const Profile random{0, [](size_t) { return 0; }, 3};
+  const std::array<Profile, kProfilesByHead> all{needles(d),     random,        ramp(d, 6),    heavy_first(d),
+                                                 falling(d),     needles(d),    jump(d, 1500), random,
+                                                 level_at(-2e4), level_at(1500)};
+  std::vector<Profile> profiles(all.begin(), all.end());
+  std::ranges::rotate(profiles, profiles.begin() + static_cast<int>(d.level * d.shape.heads % all.size()));
+  set_scores(d, profiles);
+}
+
+constexpr std::array<Family, 18> kFamilies{
+    {{"plain", plain},
+     {"huge-negative", [](Draft& d) { set_scores(d, {level_at(-huge_height(d))}); }, kWidthForScores},
+     {"huge-positive", [](Draft& d) { set_scores(d, {level_at(huge_height(d))}); }, kWidthForScores},
+     {"large-values", large_values},
+     {"sharp", sharp},
+     {"rows-apart", rows_apart, kWidthForScores},
+     {"unbalanced", unbalanced},
+     {"scaled-inputs", scaled_inputs},
+     {"patterned", patterned},
+     {"needles", [](Draft& d) { set_scores(d, {needles(d)}); }, kWidthForScores},
+     {"rising", rising, kWidthForScores},
+     {"flat", flat, kWidthForScores},
+     {"falling", [](Draft& d) { set_scores(d, {falling(d)}); }, kWidthForScores},
+     {"faint", faint, kWidthForScores},
+     {"below-zero", [](Draft& d) { set_scores(d, {below_zero(d)}); }, kWidthForScores},
+     {"heavy-first", [](Draft& d) { set_scores(d, {heavy_first(d)}); }, kWidthForScores},
+     {"one-hot", one_hot},
+     {"by-head", by_head, kWidthForScores, true}}};
 
 }  // namespace
 
-std::span<const Family> all_families() {
-  static constexpr std::array<Family, 12> kAll{{kPlain,
-                                                {"huge-negative", all_negative, true},
-                                                {"huge-positive", all_positive, true},
-                                                {"large-values", large_values, false},
-                                                {"sharp", sharp, false},
-                                                {"rows-apart", rows_apart, true},
-                                                {"unbalanced", unbalanced, false},
-                                                {"scaled-inputs", scaled_inputs, false},
-                                                {"patterned", patterned, false},
-                                                kNeedles,
-                                                kRising,
-                                                kFlat}};
-  return kAll;
+std::span<const Family> all_families() { return kFamilies; }
+
+const Family& family_named(std::string_view name) {
+  return kFamilies.at(
+      static_cast<size_t>(std::ranges::find(kFamilies, name, &Family::name) - kFamilies.begin()));
 }
 
-std::span<const Family> edge_families() {
-  static constexpr std::array<Family, 5> kEdges{
-      {kNeedles, {"below-zero", below_zero, true}, kRising, kFlat, kPlain}};
-  return kEdges;
+size_t levels_by_head(const Shape& shape) { return (kProfilesByHead + shape.heads - 1) / shape.heads; }
+
+Case Recipe::make(Dtype dtype) const {
+  Draw inputs(input_seed, Draw::kInputs);
+  Draw weights(weight_seed, Draw::kWeights);
+  Draw details(detail_seed, Draw::kDetails);
+  const auto weight = [&](size_t rows, size_t cols, size_t sparse_terms) {
+    return family->is_sparse ? sparse_weight(rows, cols, sparse_terms, weights)
+                             : weights.normal(rows, cols, 1 / std::sqrt(real(rows)));
+  };
+  const size_t d = shape.width;
+  const size_t inner = shape.inner();
+  Draft draft{{inputs.normal(shape.latents, d, 1), inputs.normal(shape.feats, d, 1), weight(d, inner, 4),
+               weight(d, inner, 4), weight(d, inner, 4), weight(inner, d, 1), shape.heads},
+              shape,
+              dtype,
+              level,
+              details};
+  family->shape_values(draft);
+  return rounded_to(dtype, std::move(draft.arguments));
 }
 
 }  // namespace resampler

@@ -5,25 +5,44 @@
 
 namespace resampler {
 
-/// A case being made. It starts as normal random numbers with scores and outputs of size 1.
+/// A case being made. It starts as random numbers with scores and outputs of size 1.
 struct Draft {
   Case arguments;
   Shape shape;
   Dtype dtype;
   size_t level;  ///< Counts a family's turns, so that it can go through its magnitudes in order.
   Draw& draw;
+
+  double at_level(std::initializer_list<double> levels) const {
+    return std::data(levels)[level % levels.size()];
+  }
 };
 
 /// A kind of values that makes some kind of mistake loud.
 struct Family {
   std::string_view name;
   void (*shape_values)(Draft&);
-  bool sets_scores;  ///< Then it needs d >= 3.
+  size_t least_width = 1;  ///< The d that it needs to do its job.
+  /// Its weights start with few entries that are not zero. Short sums keep the allowance narrow at any d,
+  /// and Wo shows each head's output apart.
+  bool is_sparse = false;
 };
 
-/// For small shapes.
 std::span<const Family> all_families();
-/// For stretched shapes: the ones that show a lost key, padding or a bad tile.
-std::span<const Family> edge_families();
+const Family& family_named(std::string_view name);
+
+/// The levels of "by-head" that it takes for each of its score profiles to reach a head of this shape.
+size_t levels_by_head(const Shape& shape);
+
+/// All that a generated case depends on.
+struct Recipe {
+  Shape shape;
+  const Family* family;
+  size_t level = 0;
+  std::uint64_t input_seed = 0, weight_seed = 0, detail_seed = 0;
+
+  /// The type holds every number of the case, and every intermediate is inside its range.
+  Case make(Dtype dtype) const;
+};
 
 }  // namespace resampler

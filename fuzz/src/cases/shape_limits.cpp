@@ -46,14 +46,35 @@ Sizes Sizes::parse(std::string_view text, std::string_view name) {
   return sizes;
 }
 
-size_t Sizes::nearest(size_t size) const {
-  const auto distance = [&](size_t other) { return std::max(size, other) - std::min(size, other); };
-  size_t best = ranges_.front().first;
+std::optional<size_t> Sizes::at_least(size_t size) const {
+  std::optional<size_t> best;
   for (const auto& [least, most] : ranges_) {
-    const size_t candidate = std::max(least, std::min(size, most));
-    if (distance(candidate) < distance(best)) best = candidate;
+    if (most >= size) best = std::min(best.value_or(SIZE_MAX), std::max(least, size));
   }
   return best;
+}
+
+std::optional<size_t> Sizes::at_most(size_t size) const {
+  std::optional<size_t> best;
+  for (const auto& [least, most] : ranges_) {
+    if (least <= size) best = std::max(best.value_or(0), std::min(most, size));
+  }
+  return best;
+}
+
+size_t Sizes::nearest(size_t size) const {
+  const auto above = at_least(size);
+  const auto below = at_most(size);
+  return !below || (above && *above - size < size - *below) ? *above : *below;
+}
+
+std::string Sizes::text() const {
+  std::vector<std::string> parts;
+  parts.reserve(ranges_.size());
+  for (const auto& [least, most] : ranges_) {
+    parts.push_back(least == most ? std::to_string(least) : fmt::format("{}-{}", least, most));
+  }
+  return fmt::format("{}", fmt::join(parts, ","));
 }
 
 std::vector<size_t> Sizes::ends() const {
@@ -97,6 +118,15 @@ void ShapeLimits::set(std::string_view option, std::string_view text) {
   const auto* dimension = std::ranges::find(kDimensions, option, &Dimension::option);
   if (dimension == kDimensions.end()) throw InputError(fmt::format("{}: is not a shape limit", option));
   this->*dimension->limit = Sizes::parse(text, option);
+}
+
+std::vector<std::string> ShapeLimits::words() const {
+  std::vector<std::string> words;
+  for (const Dimension& dimension : kDimensions) {
+    const auto& sizes = this->*dimension.limit;
+    if (sizes) words.insert(words.end(), {std::string(dimension.option), sizes->text()});
+  }
+  return words;
 }
 
 void ShapeLimits::apply_preset(std::string_view name) {

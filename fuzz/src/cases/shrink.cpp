@@ -1,5 +1,5 @@
 // Only RapidCheck's headers are used here: Debian's archive cannot link into a shared object, and this must.
-#include "resampler/shrink.hpp"
+#include "cases/shrink.hpp"
 
 #include <fmt/format.h>
 #include <rapidcheck/seq/Create.h>
@@ -142,14 +142,18 @@ void add_value_edits(std::vector<Edit>& edits, const Case& arguments, Dtype dtyp
 
 }  // namespace
 
+rc::Seq<Case> simpler_cases(const Case& arguments, const ShapeLimits& limits, Dtype dtype) {
+  std::vector<Edit> edits;
+  add_shape_edits(edits, arguments.shape(), limits);
+  add_value_edits(edits, arguments, dtype);
+  return rc::seq::map(
+      rc::seq::fromContainer(std::move(edits)),
+      [shared = std::make_shared<Case>(arguments)](const Edit& edit) { return edit(*shared); });
+}
+
 rc::Shrinkable<Case> shrinkable(Case arguments, const ShapeLimits& limits, Dtype dtype) {
   return rc::shrinkable::shrinkRecur(std::move(arguments), [limits, dtype](const Case& parent) {
-    std::vector<Edit> edits;
-    add_shape_edits(edits, parent.shape(), limits);
-    add_value_edits(edits, parent, dtype);
-    return rc::seq::map(
-        rc::seq::fromContainer(std::move(edits)),
-        [shared = std::make_shared<Case>(parent)](const Edit& edit) { return edit(*shared); });
+    return simpler_cases(parent, limits, dtype);
   });
 }
 

@@ -5,9 +5,29 @@
 #include <algorithm>
 #include <cmath>
 
-#include "judge/model.hpp"
-
 namespace resampler {
+namespace {
+
+std::vector<NamedCase> usable_goldens(const SuiteOptions& options,
+                                      const std::function<bool(const Case&, const Contract&)>& is_fair,
+                                      size_t& skipped) {
+  options.contract.validate();
+  if (options.cases == 0) throw InputError("--cases: running no case would prove nothing");
+  std::vector<NamedCase> goldens;
+  for (const auto& [name, arguments] : built_in_goldens()) {
+    const auto held = options.limits.allows(arguments.shape())
+                          ? held_by(options.contract.arithmetic(), arguments)
+                          : std::nullopt;
+    if (!held || !is_fair(*held, options.contract)) {
+      ++skipped;
+    } else if (!options.cases || goldens.size() < *options.cases / 3) {
+      goldens.push_back({name, *held});
+    }
+  }
+  return goldens;
+}
+
+}  // namespace
 
 std::optional<Case> held_by(Dtype dtype, const Case& arguments) {
   Case rounded = rounded_to(dtype, arguments);
@@ -17,34 +37,26 @@ std::optional<Case> held_by(Dtype dtype, const Case& arguments) {
   return rounded;
 }
 
-Suite::Suite(const SuiteOptions& options)
-    : generator_(options.seed, options.contract.arithmetic(), options.limits) {
-  if (options.cases == 0) throw InputError("--cases: running no case would prove nothing");
-  const Dtype dtype = options.contract.arithmetic();
-  for (const auto& [name, arguments] : built_in_goldens()) {
-    const auto held = options.limits.allows(arguments.shape()) ? held_by(dtype, arguments) : std::nullopt;
-    if (!held || !is_fair(options.contract,
-                          Model(*held, dtype).predict(Wiring(held->shape()), Model::kValuesAndAllowance))) {
-      ++skipped_;
-    } else if (!options.cases || goldens_.size() < *options.cases / 3) {
-      goldens_.push_back({name, *held});
-    }
-  }
-  size_ = options.cases.value_or(goldens_.size() + generator_.usual_count());
-}
+Suite::Suite(const SuiteOptions& options, const std::function<bool(const Case&, const Contract&)>& is_fair)
+    : dtype_(options.contract.arithmetic()),
+      goldens_(usable_goldens(options, is_fair, skipped_)),
+      plan_(options, options.cases ? std::optional(*options.cases - goldens_.size()) : std::nullopt) {}
 
-GeneratedCase Suite::at(size_t index) const {
-  if (index < goldens_.size()) return {"golden", goldens_[index].arguments};
-  return generator_.at(index - goldens_.size());
+SuiteCase Suite::at(size_t index) const {
+  if (index < goldens_.size()) {
+    return {fmt::format("{:04}-golden-{}", index, goldens_[index].name), "golden", goldens_[index].arguments};
+  }
+  const Recipe recipe = plan_.at(index - goldens_.size()).recipe;
+  return {fmt::format("{:04}-{}", index, recipe.family->name), recipe.family->name, recipe.make(dtype_)};
 }
 
 Shape Suite::shape_at(size_t index) const {
   return index < goldens_.size() ? goldens_[index].arguments.shape()
-                                 : generator_.shape_at(index - goldens_.size());
+                                 : plan_.at(index - goldens_.size()).recipe.shape;
 }
 
-std::string Suite::name(size_t index, std::string_view family) const {
-  return fmt::format("{:04}-{}{}", index, family, index < goldens_.size() ? "-" + goldens_[index].name : "");
+bool Suite::is_essential(size_t index) const {
+  return index < goldens_.size() || plan_.at(index - goldens_.size()).is_essential;
 }
 
 }  // namespace resampler

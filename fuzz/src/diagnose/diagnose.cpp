@@ -28,20 +28,24 @@ bool explain_values(const Evidence& evidence, Diagnosis& diagnosis) {
   const Contract contract = evidence.failing[0]->contract;
   if (!contract.is_rounded() &&
       std::ranges::all_of(evidence.failing, [](const auto& t) { return is_right_but_rounded(*t); })) {
-    diagnosis.notes.emplace_back(
-        "The outputs are right but rounded to 4 decimals. If that is intended, add --rounded.");
+    diagnosis.notes.emplace_back("The outputs are right but rounded to 4 decimals.");
+    diagnosis.looser.push_back({contract.dtype, true, contract.compute});
     return true;
   }
-  if (explain_formula(evidence, contract.arithmetic(), diagnosis) ||
-      fit_precision(evidence.failing, diagnosis)) {
+  if (explain_formula(evidence, contract.arithmetic(), diagnosis)) {
+    const auto is_named = [&](std::string_view name) {
+      return diagnosis.causes.size() == 1 && diagnosis.causes[0].name == name;
+    };
+    if (is_named("not-rounded")) diagnosis.looser.push_back({Dtype::kFloat64});
+    if (is_named("narrow-precision")) diagnosis.looser = narrower_contracts(evidence.failing);
     return true;
   }
+  if (fit_precision(evidence.failing, diagnosis)) return true;
   // Frameworks compute in float32 unless told otherwise, and that noise hides a mistake from float64's eyes.
   if (contract.arithmetic() != Dtype::kFloat64 || !explain_formula(evidence, Dtype::kFloat32, diagnosis)) {
     return false;
   }
-  diagnosis.notes.emplace_back(
-      "That reproduces the outputs to float32's precision only. For float32 code, pass --dtype float32.");
+  diagnosis.notes.emplace_back("That reproduces the outputs to float32's precision only.");
   return true;
 }
 
@@ -56,11 +60,21 @@ size_t wrong_entries(const Trials& trials) {
 Diagnosis diagnose(const Evidence& evidence, std::span<const Outcome> outcomes) {
   Diagnosis diagnosis;
   Evidence rest{explain_range(evidence.failing, outcomes, diagnosis), evidence.passing};
+  Trials inexact = rest.failing;
+  std::erase_if(inexact, [](const auto& t) {
+    return t->symptom() != Trial::kWrongValues && t->symptom() != Trial::kBiased;
+  });
   std::erase_if(rest.failing, [](const auto& trial) { return trial->symptom() != Trial::kWrongValues; });
   // In float16 any other mistake can overflow too, and in any type an unknown one can.
-  if (!rest.failing.empty() && rest.failing[0]->contract.arithmetic() == Dtype::kFloat16)
+  if (!rest.failing.empty() && rest.failing[0]->contract.arithmetic() == Dtype::kFloat16) {
     diagnosis.causes.clear();
+  }
   if (!rest.failing.empty() && !explain_values(rest, diagnosis)) diagnosis.causes.clear();
+  if (Diagnosis whole;
+      diagnosis.causes.empty() && diagnosis.looser.empty() && !inexact.empty() &&
+      (name_bias(inexact, whole) || (rest.failing.empty() && fit_precision(inexact, whole)))) {
+    diagnosis = whole;
+  }
   for (const auto& trial : evidence.failing) {
     if (trial->reply.changed_arguments.empty()) continue;
     diagnosis.add("arguments-changed", fmt::format("it changes its arguments in place ({}); work on a copy",

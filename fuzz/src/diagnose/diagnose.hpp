@@ -1,3 +1,6 @@
+// diagnose/ says why a run failed, and what a pass is worth. `diagnose` tries the causes in turn, and
+// `history` those that lie outside the arguments. `sizes_met`, `planting` and `exposure` make a pass's
+// claims.
 #pragma once
 
 #include "judge/trial.hpp"
@@ -26,6 +29,9 @@ struct Diagnosis {
   };
   std::vector<Cause> causes;
   std::vector<std::string> notes;
+  /// Contracts that the outputs seem to keep, the tightest first. One is suggested only if a run under it
+  /// passes.
+  std::vector<Contract> looser;
   bool is_partial = false;  ///< Some cases pass that the causes should have failed.
 
   void add(const std::string& name, const std::string& explanation) {
@@ -46,6 +52,10 @@ bool match_catalogue(const Evidence& evidence, Dtype dtype, Search search, Diagn
 bool fit_scale(const Trials& wrong_values, Dtype dtype, Diagnosis& diagnosis);
 /// Sees whether the outputs are right but for the rounding errors of a narrower type.
 bool fit_precision(const Trials& wrong_values, Diagnosis& diagnosis);
+/// The contracts in narrower types that these outputs keep, and whose own rounding errors they bear.
+std::vector<Contract> narrower_contracts(const Trials& wrong_values);
+/// Names what the whole-output test finds, if it is the same in every case and leaves only rounding errors.
+bool name_bias(const Trials& wrong_values, Diagnosis& diagnosis);
 
 /// If exp overflowed or underflowed, says so, and returns the failures that this does not explain.
 Trials explain_range(const Trials& failing, std::span<const Outcome> outcomes, Diagnosis& diagnosis);

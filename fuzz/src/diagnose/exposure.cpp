@@ -2,19 +2,14 @@
 
 #include <algorithm>
 
+#include "cases/demand.hpp"
+#include "diagnose/planting.hpp"
 #include "mistakes/catalogue.hpp"
 #include "resampler/answer.hpp"
 #include "resampler/execution.hpp"
 
 namespace resampler {
 namespace {
-
-bool would_fail(const Trial& trial, const Wiring& wiring, Matrix values) {
-  for (double& x : values.cells()) {
-    x = wiring.finish ? wiring.finish(x) : trial.contract.is_rounded() ? to_four_decimals(x) : x;
-  }
-  return !judge(trial.expected, values, trial.contract).passed();
-}
 
 bool within(const Matrix& a, const Matrix& b, double absolute, double relative) {
   return std::ranges::equal(a.cells(), b.cells(), [&](double x, double y) {
@@ -36,65 +31,94 @@ bool proves_nothing(const Trial& passed) {
           !within(passed.reply.output, passed.expected.values, 1 / kUnitsPerOne, 0));
 }
 
-Exposure::Exposure() : mistakes_(catalogue().size(), kHidden) {}
-
-void Exposure::add(const Trial& passed) {
+void Shortcuts::add(const Trial& passed) {
   const Contract& contract = passed.contract;
-  const auto try_mistake = [&](size_t index, size_t /*worker*/) {
-    constexpr size_t kVariantsTried = 2;
-    size_t tried = 0;
-    for (const Variant& variant : catalogue()[index].variants) {
-      if (mistakes_[index] == kExposed || tried == kVariantsTried) return;
-      Wiring wiring(passed.shape);
-      if (variant(wiring, contract).empty()) continue;
-      ++tried;
-      if (would_fail(passed, wiring, passed.model.predict(wiring, Model::kValues).values)) {
-        mistakes_[index] = kExposed;
-      }
-    }
-  };
-  // Each try is a forward pass, and beyond this size some fifty of them take longer than the list is worth.
-  constexpr size_t kMostProjectedKeys = 1'000'000;
-  const bool affordable = passed.shape.keys() * passed.shape.inner() <= kMostProjectedKeys;
-  tried_every_case_ = tried_every_case_ && affordable;
-  parallel_for(affordable ? mistakes_.size() : 0,
-               std::min<size_t>(4, threads_for(10.0 * static_cast<double>(passed.shape.numbers()))),
-               try_mistake);
-
-  Wiring flat(passed.shape);
-  flat.scale = 0;
   const auto try_shortcut = [&](Shortcut& shortcut, const Matrix& values) {
     const bool finite = std::ranges::all_of(values.cells(), [](double x) { return std::isfinite(x); });
     shortcut.matters |=
         finite && !within(values, passed.expected.values, contract.is_rounded() ? 1 / kUnitsPerOne : 0, 1e-9);
-    shortcut.exposed = finite && would_fail(passed, flat, values);
+    shortcut.exposed =
+        finite && !passed.accepts(contract.is_rounded() ? entrywise(to_four_decimals, values) : values);
   };
+  Wiring flat(passed.shape);
+  flat.scale = 0;
   if (!no_attention_.exposed) try_shortcut(no_attention_, passed.arguments.latents);
   if (!no_scores_.exposed) try_shortcut(no_scores_, passed.model.predict(flat, Model::kValues).values);
   only_exact_digits_ = only_exact_digits_ && has_exact_digits(passed);
 }
 
-std::vector<std::string> Exposure::unexposed(const Contract& contract) const {
+std::string Shortcuts::blind_spot() const {
+  if (only_exact_digits_) return {};  // They are the answer itself, whatever else would have passed.
+
+  if (no_attention_.matters && !no_attention_.exposed) return "returning the latents unchanged";
+  if (no_scores_.matters && !no_scores_.exposed) return "ignoring the scores and averaging the values";
+  return {};
+}
+
+bool is_conclusive(const Trial& trial) {
+  if (trial.contract.is_statement()) return trial.expected.is_fair;
+  Shortcuts shortcuts;
+  shortcuts.add(trial);
+  return trial.expected.is_fair && shortcuts.blind_spot().empty();
+}
+
+Exposure::Exposure() {
+  for (const Mistake& mistake : catalogue()) forms_.emplace_back(mistake.variants.size(), kNoRoom);
+}
+
+void Exposure::add(const Trial& passed) {
+  // Arbitrary. Each form costs a pass over the case, so planting stops at about half a second. Forms that
+  // have already passed once get only a part of that, so that large cases still find some left for theirs.
+  constexpr double kMostWork = 1.5e9;
+  constexpr double kMostWorkOnSecondTries = kMostWork / 4;
+  constexpr double kOverheadOfAPass = 1e4;
+  const double cost = work(passed.shape) + kOverheadOfAPass;
+  const size_t most_variants = std::ranges::max(forms_, {}, &std::vector<State>::size).size();
+  for (size_t variant = 0; variant < most_variants; ++variant) {  // The commonest forms first.
+    for (size_t mistake = 0; mistake < forms_.size(); ++mistake) {
+      if (variant >= forms_[mistake].size()) continue;
+      State& state = forms_[mistake][variant];
+      const bool affordable = work_done_ + cost <= (state == kPassed ? kMostWorkOnSecondTries : kMostWork);
+      if (state == kFailed || (state != kNoRoom && !affordable)) continue;
+      Wiring wiring(passed.shape);
+      if (catalogue()[mistake].variants[variant](wiring, passed.contract).empty()) continue;
+      checkpoint();
+      state = !affordable ? kNotPlanted : would_fail(passed, wiring) ? kFailed : kPassed;
+      work_done_ += affordable ? cost : 0;
+    }
+  }
+}
+
+std::vector<std::string> Exposure::not_cleared(const Contract& contract) const {
   // Some mistakes, such as truncating, do not exist under some contracts.
   const auto applies = [&](const Variant& variant) {
     Wiring roomy({3, 10, 6, 2, 3});
     return !variant(roomy, contract).empty();
   };
   std::vector<std::string> names;
-  for (size_t i = 0; i < mistakes_.size(); ++i) {
-    if (mistakes_[i] != kExposed && std::ranges::any_of(catalogue()[i].variants, applies)) {
+  for (size_t i = 0; i < forms_.size(); ++i) {
+    const auto failed = std::ranges::count(forms_[i], kFailed);
+    const bool cleared =
+        failed > 0 && failed + std::ranges::count(forms_[i], kNoRoom) == std::ssize(forms_[i]);
+    if (!cleared && std::ranges::any_of(catalogue()[i].variants, applies))
       names.push_back(catalogue()[i].name);
-    }
   }
   return names;
 }
 
-std::string Exposure::blind_spot() const {
-  if (only_exact_digits_) return {};  // They are the answer itself, whatever else would have passed.
-
-  if (no_attention_.matters && !no_attention_.exposed) return "returning the latents unchanged";
-  if (no_scores_.matters && !no_scores_.exposed) return "ignoring the scores and averaging the values";
-  return {};
+void Exposure::note_in(Coverage& coverage) const {
+  size_t not_planted = 0;
+  for (size_t i = 0; i < forms_.size(); ++i) {
+    const auto count = [&](State state) { return static_cast<size_t>(std::ranges::count(forms_[i], state)); };
+    coverage.forms_planted += count(kFailed) + count(kPassed);
+    coverage.forms_failed += count(kFailed);
+    not_planted += count(kNotPlanted);
+    if (count(kPassed) > 0) coverage.hidden_mistakes.push_back(catalogue()[i].name);
+  }
+  if (not_planted > 0) {
+    coverage.not_tried.push_back("planting " + std::to_string(not_planted) +
+                                 " forms of the mistakes in cases this large");
+  }
 }
 
 }  // namespace resampler

@@ -1,23 +1,17 @@
 #pragma once
 
 #include "judge/trial.hpp"
+#include "resampler/coverage.hpp"
 
 namespace resampler {
 
 /// Whether a case passed only because its allowance has no end, or spans more than the answer's neighbours.
 bool proves_nothing(const Trial& passed);
 
-/// Tracks what a pass is worth: which wrong implementations these cases would have failed.
-class Exposure {
+/// Tracks whether code that does no attention at all would have passed too.
+class Shortcuts {
  public:
-  Exposure();
-
   void add(const Trial& passed);
-
-  /// Catalogued mistakes that would have passed every case.
-  std::vector<std::string> unexposed(const Contract& contract) const;
-  /// False if a case was too large to try them on, so that `unexposed` may list too many.
-  bool tried_every_case() const { return tried_every_case_; }
   /// What a lazy implementation could have done and passed all the same, or nothing.
   std::string blind_spot() const;
 
@@ -27,11 +21,30 @@ class Exposure {
     bool exposed = false;
   };
 
-  enum State : char { kHidden, kExposed };
-  std::vector<State> mistakes_;
   Shortcut no_attention_, no_scores_;
   bool only_exact_digits_ = true;
-  bool tried_every_case_ = true;
+};
+
+/// Whether correct code would pass this case alone, and not be told that it is inconclusive.
+bool is_conclusive(const Trial& trial);
+
+/// Tracks which forms of the catalogued mistakes these cases would have failed.
+class Exposure {
+ public:
+  Exposure();
+
+  void add(const Trial& passed);
+
+  /// The mistakes that are not shown to fail in every form that these shapes have room for.
+  std::vector<std::string> not_cleared(const Contract& contract) const;
+  void note_in(Coverage& coverage) const;
+
+ private:
+  /// A later one replaces an earlier one.
+  enum State : char { kNoRoom, kNotPlanted, kPassed, kFailed };
+
+  std::vector<std::vector<State>> forms_;  // By mistake and variant.
+  double work_done_ = 0;
 };
 
 }  // namespace resampler

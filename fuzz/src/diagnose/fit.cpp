@@ -8,6 +8,7 @@
 
 #include "diagnose/diagnose.hpp"
 #include "diagnose/reproduce.hpp"
+#include "mistakes/catalogue.hpp"
 
 namespace resampler {
 namespace {
@@ -53,6 +54,33 @@ double best_scale(const Trial& trial) {
   return scale;
 }
 
+struct Naming {
+  std::string name, explanation;
+};
+
+Naming naming_of(const Bias& bias, const Shape& shape) {
+  if (bias.kind == Bias::kScale) {
+    return {
+        "scale",
+        fmt::format("at head width {} the scores are about {:.2g}% too {}; divide them by sqrt(d_h) = {:.6g}",
+                    shape.head_width, 100 * std::abs(bias.size), bias.size > 0 ? "large" : "small",
+                    1 / Wiring(shape).scale)};
+  }
+  if (bias.kind != Bias::kLostKeys) return {};
+  // A catalogued mistake that loses the very same keys.
+  const std::vector<size_t> kept = bias.lost.dropped_from(shape).keys;
+  for (const Mistake& mistake : key_mistakes()) {
+    for (const Variant& variant : mistake.variants) {
+      Wiring wiring(shape);
+      const std::string text = variant(wiring, {});
+      if (wiring.keys.size() != kept.size()) continue;
+      std::ranges::sort(wiring.keys);
+      if (wiring.keys == kept) return {mistake.name, text};
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
 bool fit_scale(const Trials& wrong_values, Dtype dtype, Diagnosis& diagnosis) {
@@ -76,38 +104,17 @@ bool fit_scale(const Trials& wrong_values, Dtype dtype, Diagnosis& diagnosis) {
   return true;
 }
 
-bool fit_precision(const Trials& wrong_values, Diagnosis& diagnosis) {
-  const Contract& promised = wrong_values[0]->contract;
-  for (const DtypeTraits& type : kDtypes) {
-    if (type.dtype <= promised.arithmetic()) continue;
-    bool rounded = promised.is_rounded();
-    double most_used = 0;
-    size_t judged = 0;
-    for (const auto& trial : wrong_values) {
-      const Contract narrower{type.dtype, promised.is_rounded()};
-      const Prediction correct =
-          Model(trial->arguments, type.dtype).predict(Wiring(trial->shape), Model::kValuesAndAllowance);
-      if (!is_fair(narrower, correct)) continue;
-      const Expectation expected{trial->expected.values, correct.allowance};
-      most_used = std::max(most_used, judge(expected, trial->reply.output, narrower).most_used);
-      rounded = rounded && judge(expected, trial->reply.output, {type.dtype}).passed();
-      ++judged;
-    }
-    if (judged == 0 || most_used > 1) continue;
-    const bool four_decimals = promised.is_rounded() && !rounded;
-    const std::string text =
-        fmt::format("the outputs are right only to {0}'s precision; if that is intended, pass --dtype {0}{1}",
-                    type.name, four_decimals ? " --rounded" : "");
-    // Any slip that is small enough fits a 16-bit type, and errors far below a type's noise are not its
-    // noise.
-    if (type.dtype == Dtype::kFloat32 && most_used > 0.01) {
-      diagnosis.add("narrow-precision", text);
-    } else {
-      diagnosis.notes.push_back("The errors are small: " + text + ".");
-    }
-    return true;
+bool name_bias(const Trials& wrong_values, Diagnosis& diagnosis) {
+  std::optional<Naming> agreed;
+  for (const auto& trial : wrong_values) {
+    const auto bias = trial->bias ? trial->bias : trial->whole_output.find_bias(trial->reply.output);
+    if (!bias || !bias->is_all) return false;
+    const Naming naming = naming_of(*bias, trial->shape);
+    if (naming.name.empty() || (agreed && agreed->name != naming.name)) return false;
+    agreed = agreed.value_or(naming);
   }
-  return false;
+  diagnosis.add(agreed->name, agreed->explanation);
+  return true;
 }
 
 }  // namespace resampler

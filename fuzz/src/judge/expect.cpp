@@ -33,14 +33,23 @@ Enclosure true_values(const Case& arguments, const Contract& contract, const Mat
 
 }  // namespace
 
-bool is_fair(const Contract& contract, const Prediction& correct) {
-  // Room for a base-2 softmax, which multiplies the scores by 1.44, and for a difference of two.
+bool is_in_range(const Contract& contract, const Prediction& correct) {
+  // Derived: room for a base-2 softmax, which multiplies the scores by 1.44, and for a difference of two.
   constexpr double kHeadroom = 2.5;
-  // A fifth of the distance to a rounding boundary.
+  return correct.largest * kHeadroom <= traits(contract.arithmetic()).largest();
+}
+
+bool is_fair(const Contract& contract, const Prediction& correct) {
+  // Arbitrary: a fifth of the distance to a rounding boundary.
   constexpr double kWidestForFourDecimals = 1e-5;
-  const bool in_range = correct.largest * kHeadroom <= traits(contract.arithmetic()).largest();
   const double widest = std::ranges::max(correct.allowance.cells());
-  return in_range && widest < (contract.is_statement() ? kWidestForFourDecimals : HUGE_VAL);
+  return is_in_range(contract, correct) &&
+         widest < (contract.is_statement() ? kWidestForFourDecimals : HUGE_VAL);
+}
+
+bool is_fair_case(const Case& arguments, const Contract& contract) {
+  const Model model(arguments, contract.arithmetic());
+  return is_fair(contract, model.predict(Wiring(arguments.shape()), Model::kValuesAndAllowance));
 }
 
 Expectation expect(const Case& arguments, const Contract& contract, const Prediction& correct) {
@@ -52,6 +61,7 @@ Expectation expect(const Case& arguments, const Contract& contract, const Predic
 }
 
 Expectation expect(const Case& arguments, const Contract& contract) {
+  contract.validate();
   const Shape shape = Problem(arguments).shape();
   return expect(arguments, contract,
                 Model(arguments, contract.arithmetic()).predict(Wiring(shape), Model::kValuesAndAllowance));

@@ -10,27 +10,26 @@ namespace resampler {
 namespace {
 
 Matrix softmax_rows(Matrix scores) {
-  for (size_t i = 0; i < scores.rows(); ++i) {
-    const auto row = scores.row(i);
-    const double top = std::ranges::max(row);
-    double total = 0;
-    for (double& x : row) total += x = std::exp(x - top);
-    for (double& x : row) x /= total;
-  }
+  for (size_t i = 0; i < scores.rows(); ++i) softmax(scores.row(i));
   return scores;
 }
 
-void paste(const Matrix& block, Matrix& into, size_t row, size_t col) {
-  for (size_t i = 0; i < block.rows(); ++i) std::ranges::copy(block.row(i), &into(row + i, col));
-}
-
 }  // namespace
+
+void softmax(std::span<double> row, double least_shift, double epsilon) {
+  const double shift = std::max(least_shift, std::ranges::max(row));
+  constexpr double kUnderflow = -746;  // Below it exp gives 0, slowly.
+  double total = epsilon;
+  for (double& x : row) total += x = x - shift < kUnderflow ? 0 : std::exp(x - shift);
+  for (double& x : row) x /= total;
+}
 
 /// One evaluation.
 struct Model::Run {
   const Model& model;
   const Wiring& wiring;
   Detail detail;
+  std::function<void(const HeadBlock&)> visit = {};
   Shape shape = model.arguments_.shape();
   Prediction prediction{{}, {}, Matrix(shape.latents, shape.heads)};
 
@@ -49,7 +48,8 @@ struct Model::Run {
   }
 
   Noisy product(const Noisy& a, const Noisy& b) const {
-    return noisy() ? model.noise_.product(a, b.value, b.sigma) : Noisy{matrix_product(a.value, b.value)};
+    return noisy() ? model.noise_.product(a, b.value, b.sigma, b.shrinkage)
+                   : Noisy{matrix_product(a.value, b.value)};
   }
 
   /// Rows of Q, K or V as the wiring sees them.
@@ -110,7 +110,7 @@ struct Model::Run {
     sample = heads.sigma;
     if (wiring.keys.empty()) return heads;
     const Matrix all_weights = wiring.softmax ? mistaken_weights(q, k) : Matrix();
-    const size_t rows_at_once = std::max<size_t>(8, (1 << 20) / wiring.keys.size());  // Keeps memory linear.
+    const size_t rows_at_once = std::max<size_t>(16, (1 << 16) / wiring.keys.size());  // Stays in the cache.
     for (size_t head = 0; head < shape.heads; ++head) {
       const Noisy queries = head_of(q, head);
       const Noisy keys = transposed_head_of(k, head);
@@ -132,7 +132,9 @@ struct Model::Run {
         }
         const Noisy mean = product(p, values);
         paste(mean.value, heads.value, first, head * shape.head_width);
+        if (visit) visit({head, first, s.value, p.value, values.value, mean.value});
         if (!noisy()) continue;
+        heads.shrinkage = std::max(heads.shrinkage, mean.shrinkage);
         const SoftmaxNoise moved =
             softmax_noise(model.noise_, {s, p.value, values.value, !wiring.softmax}, mean.value);
         paste(entrywise([](double a, double b) { return std::sqrt(a * a + b * b); }, mean.sigma, moved.sigma),
@@ -150,10 +152,13 @@ struct Model::Run {
     Noisy heads = attend(q, sample);
     if (wiring.merge) heads = heads.rearranged(wiring.merge);
     store(kHeads, heads.value);
-    Noisy attention = model.project(heads, arguments.wo, detail);
+    Noisy attention = model.project(heads, arguments.wo, detail, arguments.latents);
     store(kAttention, attention.value);
 
-    Noisy residual = model.input(arguments.latents, detail);
+    // TF32 rounds the latents only where they are operands.
+    const Noise& noise = model.noise_;
+    Noisy residual{arguments.latents,
+                   noisy() ? Noise(noise.output_type).conversion_error(arguments.latents) : Matrix()};
     if (wiring.residual == Wiring::Residual::kQueries) residual = model.q_;
     if (wiring.residual == Wiring::Residual::kBeforeProjection) {
       residual = model.project(residual, arguments.wo, detail);
@@ -162,14 +167,17 @@ struct Model::Run {
                                   attention.value, residual.value);
     if (!noisy()) return std::move(prediction);
 
+    for (const Matrix* input : arguments.matrices()) note_size(*input);
     note_size(attention.value);
     note_size(prediction.values);
     const Matrix alike = matrix_product(wiring.merge ? wiring.merge(sample) : sample, arguments.wo);
     prediction.allowance = tabulate(shape.latents, shape.width, [&](size_t i, size_t j) {
+      // The parts of a split product may be added to the residual one by one.
+      const double last_sums =
+          noise.output_unit() * std::hypot(prediction.values(i, j), residual.value(i, j));
       const double sigma = std::hypot(std::max(attention.sigma(i, j), std::abs(alike(i, j))),
-                                      residual.is_exact() ? 0 : residual.sigma(i, j),
-                                      model.noise_.unit * prediction.values(i, j));
-      return std::isnan(sigma) ? HUGE_VAL : model.noise_.sigmas * sigma;
+                                      residual.is_exact() ? 0 : residual.sigma(i, j), last_sums);
+      return std::isnan(sigma) ? HUGE_VAL : noise.sigmas * sigma;
     });
     return std::move(prediction);
   }
@@ -186,9 +194,19 @@ Noisy Model::input(const Matrix& matrix, Detail detail) const {
   return {matrix, detail == kValues ? Matrix() : noise_.conversion_error(matrix)};
 }
 
-Noisy Model::project(const Noisy& rows, const Matrix& weight, Detail detail) const {
+Noisy Model::project(const Noisy& rows, const Matrix& weight, Detail detail, const Matrix& start) const {
   if (detail == kValues) return {matrix_product(rows.value, weight)};
-  return noise_.product(rows, weight, noise_.conversion_error(weight));
+  return noise_.product(rows, weight, noise_.conversion_error(weight), 0, start);
+}
+
+void Model::visit_heads(const std::function<void(const HeadBlock&)>& visit) const {
+  const Wiring right(arguments_.shape());
+  Matrix no_sample;
+  Run{*this, right, kValues, visit}.attend(q_, no_sample);
+}
+
+double Model::score_shrinkage() const {
+  return q_.shrinkage + k_.shrinkage + noise_.shrinkage_of_product(real(arguments_.shape().head_width));
 }
 
 Prediction Model::predict(const Wiring& wiring, Detail detail) const {

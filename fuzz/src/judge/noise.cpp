@@ -8,29 +8,59 @@
 namespace resampler {
 namespace {
 
-double square(double x) { return x * x; }
-Matrix squared(const Matrix& m) {
-  return entrywise([](double x) { return x * x; }, m);
-}
+/// Derived: truncation loses half an ulp on average, which is 0.72 unit roundoffs of a number
+/// whose logarithm is evenly spread.
+constexpr double kMeanTruncation = 0.72;
+/// Derived: n steps that all err one way, each by at most u of a sum that grows evenly to r, lose n u r / 2.
+/// Half of that as the noise puts it inside every allowance, which is at least 3 sigma.
+constexpr double kOneWayShare = 1.0 / 4;
 
-/// A long sum can swell and then cancel, as over a ramp, so follow it by quarters. `peak` gets the largest
-/// size that each entry has on the way.
-Matrix product_with_peak(const Matrix& a, const Matrix& b, Matrix& peak) {
-  const size_t parts = a.cols() > 8 ? 4 : 1;
-  Matrix sum(a.rows(), b.cols());
-  peak = sum;
-  for (size_t part = 0; part < parts; ++part) {
-    const size_t first = a.cols() * part / parts;
-    const size_t count = a.cols() * (part + 1) / parts - first;
-    const Matrix terms =
-        matrix_product(column_range(a, first, count), {b.cells().data() + first * b.cols(), count, b.cols()});
-    for (size_t i = 0; i < sum.cells().size(); ++i) {
-      sum.cells()[i] += terms.cells()[i];
-      peak.cells()[i] = std::max(peak.cells()[i], std::abs(sum.cells()[i]));
+double square(double x) { return x * x; }
+
+/// A factor's squares, and how many of each row's and each column's entries are not zero. Adding a zero
+/// rounds nothing.
+struct Squares {
+  explicit Squares(const Matrix& m) : entries(m), in_row(m.rows()), in_col(m.cols()) {
+    for (size_t i = 0; i < m.rows(); ++i) {
+      const auto row = entries.row(i);
+      for (size_t j = 0; j < row.size(); ++j) {
+        in_col[j] += row[j] != 0 ? 1 : 0;
+        row[j] *= row[j];
+      }
+      in_row[i] = real(row.size()) - static_cast<double>(std::ranges::count(m.row(i), 0.0));
     }
   }
-  return sum;
+
+  Matrix entries;
+  std::vector<double> in_row, in_col;
+};
+
+Matrix squared(Matrix m) {
+  for (double& x : m.cells()) x *= x;
+  return m;
 }
+
+/// A long sum can swell and then cancel, as over a ramp, so it is followed by quarters.
+struct Course {
+  Course(const Matrix& a, const Matrix& b) : sum(a.rows(), b.cols()), peak(sum), parts_squared(sum) {
+    const size_t parts = a.cols() > 8 ? 4 : 1;
+    for (size_t part = 0; part < parts; ++part) {
+      const size_t first = a.cols() * part / parts;
+      const size_t count = a.cols() * (part + 1) / parts - first;
+      const Matrix terms = matrix_product(column_range(a, first, count),
+                                          {b.cells().data() + first * b.cols(), count, b.cols()});
+      for (size_t i = 0; i < sum.cells().size(); ++i) {
+        sum.cells()[i] += terms.cells()[i];
+        peak.cells()[i] = std::max(peak.cells()[i], std::abs(sum.cells()[i]));
+        parts_squared.cells()[i] += parts > 1 ? square(terms.cells()[i]) : 0;
+      }
+    }
+  }
+
+  Matrix sum;
+  Matrix peak;           ///< The largest size on the way.
+  Matrix parts_squared;  ///< The sum of the quarters' squares.
+};
 
 /// Errors in a factor add in quadrature if independent, and plainly if alike, as in a constant matrix.
 void add_inherited(Matrix& variance, const Matrix& independent, const Matrix& alike) {
@@ -43,46 +73,81 @@ void add_inherited(Matrix& variance, const Matrix& independent, const Matrix& al
 
 Noise::Noise(Dtype dtype)
     : dtype(dtype),
-      // The wide types can afford more margin: their nearest mistakes are thousands of times their noise.
+      output_type(dtype == Dtype::kTf32 ? Dtype::kFloat32 : dtype),
+      // Tuned on the scorecard's correct implementations. The wide types can afford more margin: their
+      // nearest mistakes are thousands of times their noise.
       sigmas(dtype == Dtype::kFloat64   ? 8
              : dtype == Dtype::kFloat32 ? 5
                                         : 3),
-      unit(traits(dtype).unit_roundoff()),
+      // TF32's operands may be truncated, which loses up to a whole ulp.
+      unit(traits(dtype).unit_roundoff() * (dtype == Dtype::kTf32 ? 2 : 1)),
       sum_unit(std::min(unit, traits(Dtype::kFloat32).unit_roundoff())),
       // Hardware keeps float16's subnormals but often flushes the others'. 1e-60 keeps variances in range.
       floor(std::max(1e-60, traits(dtype).smallest_normal() * (dtype == Dtype::kFloat16 ? unit : 1))) {}
 
 Matrix Noise::conversion_error(const Matrix& input) const {
-  if (dtype == Dtype::kFloat64) return {};
+  if (holds(dtype, input.cells())) return {};
   Matrix error = input;
   round_to(dtype, error.cells());
-  if (error == input) return {};
-  std::ranges::transform(error.cells(), input.cells(), error.cells().begin(),
-                         [](double rounded, double x) { return std::abs(rounded - x); });
+  std::ranges::transform(error.cells(), input.cells(), error.cells().begin(), [&](double rounded, double x) {
+    return std::abs((dtype == Dtype::kTf32 ? truncated_to(dtype, x) : rounded) - x);
+  });
   return error;
 }
 
-Noisy Noise::product(const Noisy& a, const Matrix& b, const Matrix& b_sigma) const {
-  const auto terms = static_cast<double>(b.rows());
-  const Matrix a_squared = squared(a.value);
-  const Matrix b_squared = squared(b);
-  Matrix peak;
-  Matrix value = product_with_peak(a.value, b, peak);
-  const auto own_variance = [&](double size, double squares) {
-    // Equal terms are all rounded the same way; size^2 / squares counts them.
-    const double equal_terms = squares > 0 ? std::min(terms, square(size) / squares) : 0;
-    return (square(unit) + terms * square(sum_unit)) * (square(size) + squares) +
-           square(equal_terms * sum_unit * size / 4) + square(floor);
-  };
-  Matrix variance = entrywise(own_variance, peak, matrix_product(a_squared, b_squared));
+// Tensor cores truncate their float32 sums, and both TF32 operands. Float64 is rounded everywhere.
+double Noise::shrinkage_of_product(double terms) const {
+  if (dtype == Dtype::kFloat64) return 0;
+  const double operands = dtype == Dtype::kTf32 ? 2 * traits(dtype).unit_roundoff() : 0;
+  return kMeanTruncation * (operands + terms * sum_unit / 2);  // On its way a sum has half its final size.
+}
+
+Noisy Noise::product(const Noisy& a, const Matrix& b, const Matrix& b_sigma, double b_shrinkage,
+                     const Matrix& start) const {
+  const Squares a_squares(a.value);
+  const Squares b_squares(b);
+  Course course(a.value, b);
+  const bool truncates = dtype != Dtype::kFloat64;
+  const double operand_shrinkage = a.shrinkage + b_shrinkage + shrinkage_of_product(0);
+
+  Matrix variance = matrix_product(a_squares.entries, b_squares.entries);
+  double most_terms = 0;
+  for (size_t i = 0; i < variance.rows(); ++i) {
+    for (size_t j = 0; j < variance.cols(); ++j) {
+      const double terms = std::min(a_squares.in_row[i], b_squares.in_col[j]);
+      const double squares = variance(i, j);
+      const double peak = course.peak(i, j);
+      const double running = peak + (start.cells().empty() ? 0 : std::abs(start(i, j)));
+      // The result, and the partial sums of a split product, may be stored.
+      const double stored = square(unit) * (square(peak) + std::max(squares, course.parts_squared(i, j)));
+      const double rounded_steps = terms * square(sum_unit) * (square(running) + squares);
+      // Rounding errs one way only on equal terms, which peak^2 / squares counts. Truncation always does.
+      const double one_way_steps = truncates     ? terms
+                                   : squares > 0 ? std::min(terms, square(peak) / squares)
+                                                 : 0;
+      const double one_way = square(kOneWayShare * one_way_steps * sum_unit) * (square(running) + squares);
+      const double shrunk = square(operand_shrinkage * course.sum(i, j) / 2);
+      variance(i, j) = stored + rounded_steps + one_way + shrunk + square(floor);
+      most_terms = std::max(most_terms, terms);
+    }
+  }
   if (!a.is_exact()) {
-    add_inherited(variance, matrix_product(squared(a.sigma), b_squared), matrix_product(a.sigma, b));
+    add_inherited(variance, matrix_product(squared(a.sigma), b_squares.entries), matrix_product(a.sigma, b));
   }
   if (!b_sigma.cells().empty()) {
-    add_inherited(variance, matrix_product(a_squared, squared(b_sigma)), matrix_product(a.value, b_sigma));
+    add_inherited(variance, matrix_product(a_squares.entries, squared(b_sigma)),
+                  matrix_product(a.value, b_sigma));
   }
   for (double& x : variance.cells()) x = std::sqrt(x);
-  return {std::move(value), std::move(variance)};
+  return {std::move(course.sum), std::move(variance),
+          a.shrinkage + b_shrinkage + shrinkage_of_product(most_terms)};
+}
+
+double truncated_to(Dtype dtype, double value) {
+  int exponent = 0;
+  const double fraction = std::frexp(value, &exponent);
+  const int bits = traits(dtype).fraction_bits + 1;
+  return std::ldexp(std::trunc(std::ldexp(fraction, bits)), exponent - bits);
 }
 
 }  // namespace resampler

@@ -9,12 +9,15 @@ namespace resampler {
 struct Noisy {
   Matrix value;
   Matrix sigma = {};
+  /// The share by which truncation can shrink all the entries together. Unlike noise, it does not average
+  /// out.
+  double shrinkage = 0;
 
   bool is_exact() const { return sigma.cells().empty(); }
   /// Moves the entries about, with their noise.
   template <class F>
   Noisy rearranged(F f) const {
-    return {f(value), is_exact() ? Matrix() : f(sigma)};
+    return {f(value), is_exact() ? Matrix() : f(sigma), shrinkage};
   }
 };
 
@@ -26,14 +29,27 @@ struct Noise {
   /// What converting an input to the type changes: nothing, if the type holds it.
   Matrix conversion_error(const Matrix& input) const;
 
-  /// The stored product a b, where b has noise `b_sigma`, or none if that is empty.
-  Noisy product(const Noisy& a, const Matrix& b, const Matrix& b_sigma) const;
+  /// The stored product a b, where b has the noise and shrinkage given. Its sums may start from `start`,
+  /// which is not part of the result.
+  Noisy product(const Noisy& a, const Matrix& b, const Matrix& b_sigma, double b_shrinkage = 0,
+                const Matrix& start = {}) const;
+
+  /// Whether intermediates are stored in a narrower type than they are summed in.
+  bool is_narrow() const { return unit > sum_unit; }
+
+  double output_unit() const { return traits(output_type).unit_roundoff(); }
+  /// What a product with sums of so many terms adds to its factors' shrinkage.
+  double shrinkage_of_product(double terms) const;
 
   Dtype dtype;
-  double sigmas;    ///< An allowance is this many times the noise.
-  double unit;      ///< Of the stored type.
-  double sum_unit;  ///< Of the accumulator.
-  double floor;     ///< What underflow can lose.
+  Dtype output_type;  ///< In which the residual is added.
+  double sigmas;      ///< An allowance is this many times the noise.
+  double unit;        ///< Of the stored type.
+  double sum_unit;    ///< Of the accumulator.
+  double floor;       ///< What underflow can lose.
 };
+
+/// Towards zero, as tensor cores take their operands.
+double truncated_to(Dtype dtype, double value);
 
 }  // namespace resampler

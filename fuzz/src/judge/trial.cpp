@@ -15,11 +15,17 @@ Trial::Trial(std::string name, Case arguments, const Contract& contract)
       contract(contract),
       model(this->arguments, contract.arithmetic()),
       correct(model.predict(Wiring(shape), Model::kValuesAndAllowance)),
-      expected(expect(this->arguments, contract, correct)) {}
+      expected(expect(this->arguments, contract, correct)),
+      whole_output(model, expected, contract) {}
 
 void Trial::receive(Reply answer) {
   reply = std::move(answer);
   judgement = judge(expected, reply.output, contract);
+  bias = judgement.passed() ? whole_output.find_bias(reply.output) : std::nullopt;
+}
+
+bool Trial::accepts(const Matrix& output) const {
+  return judge(expected, output, contract).passed() && !whole_output.find_bias(output);
 }
 
 Trial::Symptom Trial::symptom() const {
@@ -27,14 +33,18 @@ Trial::Symptom Trial::symptom() const {
   if (reply.kind == Reply::kCrash) return kCrash;
   if (reply.kind == Reply::kTimeout) return kTimeout;
   if (judgement.kind == Judgement::kWrongShape) return kWrongShape;
-  if (judgement.kind == Judgement::kNotFinite) return kNotFinite;
-  if (!judgement.passed()) return kWrongValues;
+  if (judgement.kind == Judgement::kNotFinite) return is_in_range(contract, correct) ? kNotFinite : kOverflow;
+  // An infinity can also vanish on the way, in an exp or a clamp, and leave finite errors.
+  if (!judgement.passed())
+    return correct.largest <= traits(contract.arithmetic()).largest() ? kWrongValues : kOverflow;
+  if (bias) return kBiased;
   return reply.changed_arguments.empty() ? kNone : kChangedArguments;
 }
 
 std::string Trial::failure() const {
   if (reply.kind != Reply::kOutput) return reply.fault;
-  if (symptom() == kNone) return {};
+  if (!failed()) return {};
+  if (symptom() == kBiased) return bias->text();
   if (symptom() == kChangedArguments) return "changed its arguments: " + reply.changed_arguments;
   if (symptom() == kWrongShape) {
     return fmt::format("returned the wrong shape: ({}, {}) instead of ({}, {})", reply.output.rows(),

@@ -1,8 +1,11 @@
+// judge/ says whether an output is right, with no I/O. `model` and `noise` give each entry an allowance,
+// `expect` adds the true values, `judge` tests the entries and `whole_output` tests them together. A Trial
+// holds all of that for one case.
 #pragma once
 
 #include <memory>
 
-#include "judge/model.hpp"
+#include "judge/whole_output.hpp"
 #include "resampler/implementation.hpp"
 
 namespace resampler {
@@ -14,20 +17,25 @@ struct Trial {
   Trial& operator=(const Trial&) = delete;
 
   void receive(Reply answer);
+  /// Whether another output would pass, entry by entry and as a whole.
+  bool accepts(const Matrix& output) const;
 
   /// Ways to fail. A case is shrunk only to one that fails in the same way.
   enum Symptom {
     kNone,
     kWrongValues,
+    kBiased,
     kNotFinite,
     kWrongShape,
     kChangedArguments,
     kException,
     kCrash,
-    kTimeout
+    kTimeout,
+    kOverflow  ///< A wrong output that correct code could give too, since the case is beyond the type's
+               ///< range.
   };
   Symptom symptom() const;
-  bool failed() const { return symptom() != kNone; }
+  bool failed() const { return symptom() != kNone && symptom() != kOverflow; }
   /// To follow "it"; empty for a pass.
   std::string failure() const;
 
@@ -38,8 +46,10 @@ struct Trial {
   Model model;
   Prediction correct;
   Expectation expected;
+  WholeOutputTest whole_output;
   Reply reply;
   Judgement judgement;
+  std::optional<Bias> bias;  ///< Looked for only if every entry passes.
 };
 
 using Trials = std::vector<std::shared_ptr<const Trial>>;

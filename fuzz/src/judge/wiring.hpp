@@ -10,6 +10,14 @@ namespace resampler {
 /// Rounds as an implementation does, in floating point.
 inline double to_four_decimals(double x) { return std::nearbyint(x * 1e4) / 1e4; }
 
+/// The case with `f` applied to each of its numbers.
+inline Case mapped(Case arguments, const std::function<double(double)>& f) {
+  for (Matrix* matrix : arguments.matrices()) {
+    for (double& x : matrix->cells()) x = f(x);
+  }
+  return arguments;
+}
+
 /// The intermediates that an implementation might store badly, as bits.
 enum Stage : unsigned {
   kProjections = 1,

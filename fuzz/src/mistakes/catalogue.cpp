@@ -15,6 +15,13 @@ const std::vector<Mistake>& catalogue() {
   return all;
 }
 
+void add_rewrite(Wiring& wiring, std::function<void(Case&)> rewrite) {
+  wiring.rewrite = [earlier = std::move(wiring.rewrite), rewrite = std::move(rewrite)](Case& c) {
+    if (earlier) earlier(c);
+    rewrite(c);
+  };
+}
+
 std::vector<Variant> in_both_key_orders(const std::vector<Variant>& variants) {
   std::vector<Variant> both = variants;
   for (const Variant& variant : variants) {

@@ -1,3 +1,4 @@
+// mistakes/ is the catalogue: known ways to get the block wrong, each as an edit to the model's Wiring.
 #pragma once
 
 #include <string>
@@ -24,6 +25,9 @@ std::vector<Mistake> wiring_mistakes();
 std::vector<Mistake> key_mistakes();
 std::vector<Mistake> softmax_mistakes();
 std::vector<Mistake> rounding_mistakes();
+
+/// A second rewrite follows the first, so that two mistakes can be tried together.
+void add_rewrite(Wiring& wiring, std::function<void(Case&)> rewrite);
 
 /// Adds each variant again for an implementation that puts the latents before the feats, which is correct.
 std::vector<Variant> in_both_key_orders(const std::vector<Variant>& variants);

@@ -1,6 +1,7 @@
 // Mistakes in when and how numbers are rounded.
 #include <fmt/ranges.h>
 
+#include "judge/model.hpp"
 #include "mistakes/catalogue.hpp"
 
 namespace resampler {
@@ -74,13 +75,49 @@ std::vector<Variant> narrow_intermediates() {
   return variants;
 }
 
+/// Some hardware reads and writes float16's subnormals, the numbers under 6.1e-5, as zero.
+std::vector<Variant> flushed_subnormals() {
+  const auto flush = [](double x) { return std::abs(x) < traits(Dtype::kFloat16).smallest_normal() ? 0 : x; };
+  // An online softmax stores its weights before it divides by their total.
+  const auto flush_before_dividing = [=](Matrix scores) {
+    for (size_t i = 0; i < scores.rows(); ++i) {
+      softmax(scores.row(i));
+      const double top = std::ranges::max(scores.row(i));
+      for (double& p : scores.row(i)) p = flush(p / top) * top;
+    }
+    return scores;
+  };
+  const auto variant = [=](bool in_inputs, unsigned stages, bool is_online, const char* where) -> Variant {
+    return [=](Wiring& w, const Contract& contract) -> std::string {
+      if (contract.arithmetic() != Dtype::kFloat16) return {};
+      w.store = flush;
+      w.stored_stages = is_online ? stages & ~kProbabilities : stages;
+      if (is_online) w.softmax = flush_before_dividing;
+      if (in_inputs) add_rewrite(w, [=](Case& c) { c = mapped(std::move(c), flush); });
+      return fmt::format(
+          "float16's subnormals, the numbers under 6.1e-5, are flushed to zero in {}; keep them, or "
+          "hold these numbers in a wider type",
+          where);
+    };
+  };
+  std::vector<Variant> variants;
+  for (const bool is_online : {false, true}) {
+    variants.push_back(variant(false, kProbabilities, is_online, "the attention weights"));
+    variants.push_back(variant(false, kAllStages, is_online, "the intermediates"));
+    variants.push_back(variant(true, kAllStages, is_online, "the inputs and intermediates"));
+  }
+  variants.push_back(variant(true, 0, false, "the inputs"));
+  variants.push_back(variant(true, kAllStages & ~kProbabilities, false, "the inputs and intermediates"));
+  return variants;
+}
+
 }  // namespace
 
 std::vector<Mistake> rounding_mistakes() {
   return {
       {"not-rounded",
        {finishes([](double x) { return x; },
-                 "the values are right but unrounded; round them to 4 decimals, or pass --dtype float64")}},
+                 "the values are right but unrounded; round them to 4 decimals")}},
       {"truncated",
        {finishes([](double x) { return std::trunc(x * 1e4) / 1e4; },
                  "outputs are cut after 4 decimals; round them to the nearest"),
@@ -94,6 +131,7 @@ std::vector<Mistake> rounding_mistakes() {
       {"rounded-twice", {rounds_twice(5), rounds_twice(6)}},
       {"rounded-early", early_rounding()},
       {"narrow-precision", narrow_intermediates()},
+      {"subnormals-flushed", flushed_subnormals()},
   };
 }
 

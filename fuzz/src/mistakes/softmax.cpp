@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "judge/model.hpp"
 #include "mistakes/catalogue.hpp"
 
 namespace resampler {
@@ -27,13 +28,6 @@ Variant by_rows(const std::function<void(Row, size_t, const Shape&)>& change, co
     return scores;
   };
   return replaces_softmax(weights, text);
-}
-
-void softmax(Row row, double least_shift = -HUGE_VAL, double epsilon = 0) {
-  const double shift = std::max(least_shift, std::ranges::max(row));
-  double total = epsilon;
-  for (double& x : row) total += x = std::exp(x - shift);
-  for (double& x : row) x /= total;
 }
 
 /// `group(row, key, shape)` numbers the sets of scores that are normalised together.

@@ -6,8 +6,6 @@
 namespace resampler {
 namespace {
 
-double real(size_t n) { return static_cast<double>(n); }
-
 Variant divides_by(const char* name, double (*divisor)(const Shape&)) {
   return [=](Wiring& w, const Contract&) { return wrong_divisor(w, name, divisor(w.shape)); };
 }
@@ -44,14 +42,6 @@ size_t interleaved(size_t row, size_t col, size_t /*rows*/, const Shape& s) {
 
 size_t reshaped(size_t row, size_t col, size_t rows, const Shape& s) {
   return (col / s.head_width * rows + row) * s.head_width + col % s.head_width;
-}
-
-/// A second rewrite follows the first, so that two mistakes can be tried together.
-void add_rewrite(Wiring& w, std::function<void(Case&)> rewrite) {
-  w.rewrite = [earlier = std::move(w.rewrite), rewrite = std::move(rewrite)](Case& c) {
-    if (earlier) earlier(c);
-    rewrite(c);
-  };
 }
 
 Variant rewrites(void (*rewrite)(Case&), const char* text) {

@@ -3,6 +3,7 @@
 #include <boost/property_tree/ptree.hpp>
 #include <boost/property_tree/xml_parser.hpp>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <sstream>
 
 #include "resampler/report.hpp"
@@ -37,14 +38,26 @@ std::string to_json(const Report& report) {
           {{"case", result.name}, {"shape", describe(result.shape)}, {"failure", result.failure}});
     }
   }
+  const Coverage coverage = report.coverage.value_or(Coverage());
+  const auto or_null = [](const auto& value) { return value ? Json(*value) : Json(); };
+  Json shapes = Json::array();
+  std::set<std::array<size_t, 5>> seen;
+  for (const CaseResult& result : report.cases) {
+    const auto [latents, feats, width, heads, head_width] = result.shape;
+    if (!seen.insert({latents, feats, width, heads, head_width}).second) continue;
+    shapes.push_back(
+        {{"latents", latents}, {"feats", feats}, {"d", width}, {"heads", heads}, {"head_width", head_width}});
+  }
   const Json json{{"verdict", to_string(report.verdict)},
                   {"subject", report.subject},
                   {"dtype", report.contract.dtype ? Json(traits(*report.contract.dtype).name) : Json()},
+                  {"compute", report.contract.compute ? Json(traits(*report.contract.compute).name) : Json()},
                   {"rounded", report.contract.is_rounded()},
-                  {"seed", report.seed ? Json(*report.seed) : Json()},
+                  {"seed", or_null(report.seed)},
                   {"cases", report.cases.size()},
                   {"failed", report.failures()},
                   {"skipped", report.skipped},
+                  {"repeats", report.repeats},
                   {"mistakes", report.mistakes()},
                   {"explanations", explanations},
                   {"notes", report.notes},
@@ -52,7 +65,11 @@ std::string to_json(const Report& report) {
                   {"replay", example && !example->replay.empty() ? Json(example->replay) : Json()},
                   {"allowance_used", report.allowance_used},
                   {"not_exposable", report.not_exposable},
-                  {"failures", failures}};
+                  {"smallest_scale_error", or_null(coverage.scale_error)},
+                  {"fewest_lost_keys", or_null(coverage.lost_keys)},
+                  {"not_tried", coverage.not_tried},
+                  {"failures", failures},
+                  {"shapes", shapes}};
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

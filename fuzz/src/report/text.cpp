@@ -6,7 +6,6 @@
 #include <cstring>
 #include <set>
 
-#include "cases/dimensions.hpp"
 #include "resampler/report.hpp"
 #include "resampler/text.hpp"
 
@@ -32,33 +31,70 @@ std::string wrapped(std::string text, size_t width) {
 
 std::string contract_text(const Contract& contract) {
   if (!contract.dtype) return "4 decimals";
-  return fmt::format("{}{}", traits(*contract.dtype).name, contract.rounded ? ", rounded" : "");
+  return fmt::format("{}{}{}", traits(*contract.dtype).name,
+                     contract.compute ? fmt::format(", products in {}", traits(*contract.compute).name) : "",
+                     contract.rounded ? ", rounded" : "");
 }
 
-std::string coverage(const Report& report) {
-  std::vector<std::string> spans;
-  for (const Dimension& dimension : kDimensions) {
-    const auto size = [&](const CaseResult& result) { return result.shape.*dimension.size; };
-    const auto [least, most] = std::ranges::minmax_element(report.cases, {}, size);
-    spans.push_back(size(*least) == size(*most)
-                        ? fmt::format("{} {}", dimension.name, size(*most))
-                        : fmt::format("{} {}-{}", dimension.name, size(*least), size(*most)));
+std::string sizes_text(const Coverage& coverage) {
+  const std::vector<Shape>& shapes = coverage.largest_shapes;
+  if (coverage.pairs.possible == 0) return line("Shape: " + describe(shapes[0]) + ".");
+  std::vector<std::string> shown;
+  const auto show = [&](auto size) {
+    const Shape s = std::ranges::max(shapes, {}, size);
+    const std::string text = fmt::format("{} x {} x {} x {}", s.latents, s.keys(), s.heads, s.head_width);
+    if (std::ranges::count(shown, text) == 0) shown.push_back(text);
+  };
+  show([](const Shape&) { return 0; });  // The dearest.
+  show(&Shape::latents);
+  show(&Shape::keys);
+  show(&Shape::heads);
+  show(&Shape::head_width);
+  return fmt::format(
+      "Sizes that met: {} of {} pairs and {} of {} triples of size classes.\n"
+      "Largest (latents x keys x heads x head width): {}.\n",
+      coverage.pairs.met, coverage.pairs.possible, coverage.triples.met, coverage.triples.possible,
+      fmt::join(shown, ", "));
+}
+
+std::string faults_text(const Coverage& coverage) {
+  std::vector<std::string> failing;
+  std::vector<std::string> unseen = coverage.hidden_mistakes;
+  if (!unseen.empty()) unseen = {fmt::format("some form of {}", fmt::join(unseen, ", "))};
+  if (coverage.scale_error) {
+    failing.push_back(fmt::format("a scale off by {:.2g}% at every size", 100 * *coverage.scale_error));
+  } else {
+    unseen.emplace_back("a wrong scale");
   }
-  std::string text = line(fmt::format("Covered: {}.", fmt::join(spans, ", ")));
+  if (coverage.lost_keys) {
+    failing.push_back(
+        fmt::format("{} of {} keys lost at either end", *coverage.lost_keys, coverage.most_keys));
+  } else {
+    unseen.push_back(fmt::format("lost keys among {}", coverage.most_keys));
+  }
+  if (coverage.forms_planted > 0) {
+    failing.push_back(fmt::format("{} of {} planted forms of the catalogued mistakes", coverage.forms_failed,
+                                  coverage.forms_planted));
+  }
+  return (failing.empty() ? "" : fmt::format("Would have failed: {}.\n", fmt::join(failing, "; "))) +
+         (unseen.empty() ? "" : fmt::format("Could have passed: {}.\n", fmt::join(unseen, "; ")));
+}
+
+std::string coverage_text(const Report& report) {
+  std::string text = sizes_text(*report.coverage);
   std::set<std::string_view> families;
   for (const CaseResult& result : report.cases) families.insert(result.family);
-  if (!families.contains("file")) text += line(fmt::format("Inputs: {}.", fmt::join(families, ", ")));
+  if (!families.contains("file")) {
+    text += fmt::format("Inputs: {}{}.\n", fmt::join(families, ", "),
+                        report.repeats > 0 ? fmt::format("; and {} repeated calls", report.repeats) : "");
+  }
   if (report.skipped > 0) {
     text +=
         fmt::format("Skipped: {} cases outside the shape limits or beyond the arithmetic.\n", report.skipped);
   }
-  text += fmt::format("Allowance used: at most {:.0f}%.\n", 100 * report.allowance_used);
-  if (!report.exposure_is_complete && !report.not_exposable.empty()) {
-    return text + "Some cases are too large to work out which mistakes they would expose.\n";
-  }
-  return text + (report.not_exposable.empty() ? "Every catalogued mistake would have been exposed.\n"
-                                              : line(fmt::format("These cases could not have exposed: {}.",
-                                                                 fmt::join(report.not_exposable, ", "))));
+  return text + fmt::format("Allowance used: at most {:.0f}%.\n{}Not tried: {}.\n",
+                            100 * report.allowance_used, faults_text(*report.coverage),
+                            fmt::join(report.coverage->not_tried, "; "));
 }
 
 /// A few rows and columns of each, starting near the largest difference.
@@ -156,8 +192,8 @@ std::string to_text(const Report& report, const TextStyle& style) {
     if (example->replay.empty() && example->file) {
       text += fmt::format("\nCase: {}\n", example->file->string());
     }
-  } else {
-    text += coverage(report);
+  } else if (report.coverage) {
+    text += coverage_text(report);
   }
   using enum fmt::terminal_color;
   const auto [word, tint] = report.passed()                    ? std::pair("PASS", green)

@@ -15,14 +15,14 @@ namespace {
 namespace fs = std::filesystem;
 
 std::shared_ptr<Trial> trial_for(const std::string& name, Case arguments, const Contract& contract) {
-  const double largest = traits(contract.arithmetic()).largest();
+  const double largest = traits(contract.storage()).largest();
   for (size_t m = 0; m < kMatrixNames.size(); ++m) {
     const auto overflows = [&](double x) {
-      return std::abs(x) > largest && std::isinf(rounded_to(contract.arithmetic(), x));
+      return std::abs(x) > largest && std::isinf(rounded_to(contract.storage(), x));
     };
     if (std::ranges::none_of(arguments.matrices()[m]->cells(), overflows)) continue;
     throw InputError(
-        fmt::format("{}: has numbers too large for {}", kMatrixNames[m], traits(contract.arithmetic()).name));
+        fmt::format("{}: has numbers too large for {}", kMatrixNames[m], traits(contract.storage()).name));
   }
   auto trial = std::make_shared<Trial>(name, std::move(arguments), contract);
   if (contract.is_rounded()) {
@@ -69,8 +69,13 @@ std::vector<std::pair<Path, Path>> pair_folders(const Path& cases, const Path& o
   return pairs;
 }
 
-Report conclude(const Tally& tally) {
-  return tally.failing().empty() ? tally.passed() : tally.failed(tally.diagnose(), *tally.failing()[0]);
+/// `judge_all` judges the outputs under a contract: the promised one, and any that might be suggested.
+Report conclude(const Contract& contract, const std::function<Tally(const Contract&)>& judge_all) {
+  const Tally tally = judge_all(contract);
+  if (tally.failing().empty()) return tally.passed();
+  Diagnosis diagnosis = tally.diagnose();
+  advise(diagnosis, contract, judge_all);
+  return tally.failed(diagnosis, *tally.failing()[0]);
 }
 
 }  // namespace
@@ -83,29 +88,33 @@ Report compare(const Path& cases, const Path& outputs, const Contract& contract,
   }
   const auto pairs =
       fs::is_directory(cases) ? pair_folders(cases, outputs) : std::vector{std::pair(cases, outputs)};
-  Tally tally(outputs.string(), contract);
-  for (size_t i = 0; i < pairs.size(); ++i) {
-    checkpoint({"cases", i, pairs.size()});
-    const Path& file = pairs[i].first;
-    Case arguments = read_case(file, heads).arguments;
-    Reply reply = saved_reply(pairs[i].second);
-    const auto trial =
-        naming_file(file, [&] { return trial_for(file.string(), std::move(arguments), contract); });
-    trial->receive(std::move(reply));
-    tally.add(trial, "file");
-  }
-  Report report = conclude(tally);
+  Report report = conclude(contract, [&](const Contract& tried) {
+    Tally tally(outputs.string(), tried);
+    for (size_t i = 0; i < pairs.size(); ++i) {
+      checkpoint({"cases", i, pairs.size()});
+      const Path& file = pairs[i].first;
+      Case arguments = read_case(file, heads).arguments;
+      Reply reply = saved_reply(pairs[i].second);
+      const auto trial =
+          naming_file(file, [&] { return trial_for(file.string(), std::move(arguments), tried); });
+      trial->receive(std::move(reply));
+      tally.add(trial, "file");
+    }
+    return tally;
+  });
   if (report.counterexample) report.counterexample->file = report.counterexample->origin;
   return report;
 }
 
-Report compare(Case arguments, Reply reply, const Contract& contract) {
+Report compare(const Case& arguments, const Reply& reply, const Contract& contract) {
   Problem(arguments).require_finite();
-  const auto trial = trial_for("the case", std::move(arguments), contract);
-  trial->receive(std::move(reply));
-  Tally tally("the output", contract);
-  tally.add(trial, "file");
-  return conclude(tally);
+  return conclude(contract, [&](const Contract& tried) {
+    Tally tally("the output", tried);
+    const auto trial = trial_for("the case", arguments, tried);
+    trial->receive(reply);
+    tally.add(trial, "file");
+    return tally;
+  });
 }
 
 }  // namespace resampler

@@ -3,18 +3,20 @@
 #include <atomic>
 
 #include "cases/suite.hpp"
+#include "judge/model.hpp"
+#include "resampler/check.hpp"
 #include "resampler/execution.hpp"
 
 namespace resampler {
 
 size_t generate(const Path& folder, CaseFormat format, const SuiteOptions& options) {
-  const Suite suite(options);
+  const Suite suite(options, is_fair_case);
   const auto for_each_file = [&](auto use) {
     const auto make_file = [&](size_t index, size_t /*worker*/) {
-      const auto [family, arguments] = suite.at(index);
+      const auto [name, family, arguments] = suite.at(index);
       const bool json = format == CaseFormat::kJson;
-      use(folder / (suite.name(index, family) + (json ? ".json" : ".safetensors")),
-          json ? format_case(arguments) : format_safetensors_case(arguments, options.contract.arithmetic()));
+      use(folder / (name + (json ? ".json" : ".safetensors")),
+          json ? format_case(arguments) : format_safetensors_case(arguments, options.contract.storage()));
     };
     constexpr double kCostOfANumber = 200;
     const size_t numbers = suite.size() * options.limits.smallest().numbers();

@@ -1,9 +1,10 @@
 #include "run/tally.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
+#include "diagnose/sizes_met.hpp"
 #include "resampler/proven.hpp"
 
 namespace resampler {
@@ -31,16 +32,32 @@ Matrix shown_expectation(const Trial& trial) {
              : values;
 }
 
+std::string too_noisy(const Contract& contract, const std::string& consequence) {
+  return fmt::format(
+      "No output is provably wrong, but {}'s rounding errors are so large that {}. Use cases where "
+      "attention shows, such as those from `generate`.",
+      traits(contract.arithmetic()).name, consequence);
+}
+
 }  // namespace
 
-Tally::Tally(std::string subject, const Contract& contract) {
+Tally::Tally(std::string subject, const Contract& contract, ShapeLimits limits) : limits_(std::move(limits)) {
+  contract.validate();
   report_.subject = std::move(subject);
   report_.contract = contract;
 }
 
 void Tally::add(const std::shared_ptr<const Trial>& trial, std::string_view family) {
-  outcomes_.push_back(outcome_of(*trial, family));
   report_.cases.push_back({trial->name, family, trial->shape, trial->failure()});
+  if (trial->symptom() == Trial::kOverflow) {
+    doubt_ = fmt::format(
+        "{} cannot be judged: it has an input or intermediate of {:.3g}, and {} ends at {:.5g}, so "
+        "correct code can overflow on it. Scale the case down, or use a wider type.",
+        trial->name, trial->correct.largest, traits(contract().arithmetic()).name,
+        traits(contract().arithmetic()).largest());
+    return;
+  }
+  outcomes_.push_back(outcome_of(*trial, family));
   const size_t alike = ++counts_[{family, trial->symptom()}];
   const bool varied = alike <= (family == "golden" || family == "file" ? 12 : 3);
   if (trial->failed()) {
@@ -50,23 +67,46 @@ void Tally::add(const std::shared_ptr<const Trial>& trial, std::string_view fami
   }
   if (varied) keep(evidence_.passing, trial, 500'000);
   report_.allowance_used = std::max(report_.allowance_used, trial->judgement.most_used);
-  if (failing().empty()) exposure_.add(*trial);
-  if (proves_nothing(*trial)) unjudged_case_ = trial->name;
+  if (!failing().empty()) return;
+  shortcuts_.add(*trial);
+  exposure_.add(*trial);
+  sensitivity_.add(*trial);
+  if (proves_nothing(*trial)) doubt_ = too_noisy(contract(), trial->name + " cannot be judged");
+}
+
+void Tally::run_out_of_time(const Trial& trial) {
+  doubt_ = fmt::format(
+      "No output is wrong, but the code is too slow for {} ({}): it did not finish in time. Raise "
+      "--timeout, or give the sizes that the code is for, such as --heads and --n-feats.",
+      trial.name, describe(trial.shape));
+}
+
+std::string Tally::doubt() const {
+  const std::string shortcut = shortcuts_.blind_spot();
+  return !doubt_.empty() || shortcut.empty() ? doubt_ : too_noisy(contract(), shortcut + " would pass too");
 }
 
 Report Tally::passed() const {
   Report report = report_;
-  report.not_exposable = exposure_.unexposed(report.contract);
-  report.exposure_is_complete = exposure_.tried_every_case();
-  const std::string shortcut = exposure_.blind_spot();
-  if (shortcut.empty() && unjudged_case_.empty()) return report;
-  report.verdict = Verdict::kInconclusive;
-  report.notes.push_back(
-      fmt::format("No output is provably wrong, but {}'s rounding errors are so large {}. Use cases where "
-                  "attention shows, such as those from `generate`.",
-                  traits(report.contract.arithmetic()).name,
-                  unjudged_case_.empty() ? fmt::format("that {} would pass too", shortcut)
-                                         : fmt::format("that {} cannot be judged", unjudged_case_)));
+  if (const std::string why = doubt(); !why.empty()) {
+    report.verdict = Verdict::kInconclusive;
+    report.notes.push_back(why);
+  } else if (size() == 0) {
+    throw InputError("no case is inside both the shape limits and the dtype's range");
+  }
+  report.not_exposable = exposure_.not_cleared(report.contract);
+  if (size() == 0) return report;
+  Coverage& coverage = report.coverage.emplace();
+  if (skipped_for_time_ > 0) {
+    coverage.not_tried.push_back(
+        fmt::format("{} large cases that the code is too slow for (see --timeout)", skipped_for_time_));
+  }
+  std::vector<Shape> shapes;
+  std::ranges::transform(outcomes_, std::back_inserter(shapes), &Outcome::shape);
+  note_sizes_met(shapes, limits_, coverage);
+  if (report.repeats == 0) coverage.not_tried.emplace_back("repeated calls");
+  sensitivity_.note_in(coverage);
+  exposure_.note_in(coverage);
   return report;
 }
 
@@ -109,6 +149,27 @@ Report Tally::failed(const Diagnosis& diagnosis, const Trial& shown) const {
     report.error_map = mapped->judgement.used;
   }
   return report;
+}
+
+void advise(Diagnosis& diagnosis, const Contract& promised,
+            const std::function<Tally(const Contract&)>& run) {
+  for (const Contract& looser : diagnosis.looser) {
+    size_t cases = 0;
+    try {
+      const Tally tally = run(looser);
+      cases = tally.is_clean() ? tally.size() : 0;
+    } catch (const InputError&) {  // The case has numbers that the narrower type does not reach.
+      continue;
+    }
+    if (cases == 0) continue;
+    const bool only_rounding = looser.dtype == promised.dtype && looser.compute == promised.compute;
+    diagnosis.notes.push_back(fmt::format("If that is intended, {}: run so, it passed {} {}.",
+                                          only_rounding && looser.rounded
+                                              ? "add --rounded"
+                                              : fmt::format("pass {}", fmt::join(looser.words(), " ")),
+                                          cases, cases == 1 ? "case" : "cases"));
+    return;
+  }
 }
 
 }  // namespace resampler

@@ -1,13 +1,13 @@
-#include <rapidcheck/Random.h>
+#include <rapidcheck.h>
 
 #include <cmath>
 
-#include "cases/draw.hpp"
+#include "cases/families.hpp"
+#include "cases/shrink.hpp"
+#include "resampler/case_file.hpp"
 #include "resampler/execution.hpp"
-#include "resampler/generator.hpp"
 #include "resampler/properties.hpp"
 #include "resampler/proven.hpp"
-#include "resampler/shrink.hpp"
 
 namespace resampler {
 namespace {
@@ -60,44 +60,100 @@ void perch_on_boundary(Case& c, Draw& draw) {
   scale(c.wo, 1 / power_of_ten(draw, 5, 45));
 }
 
-ShapeLimits quick_limits() {
-  return {Sizes(1, 20), Sizes(0, 400), Sizes(1, 8), Sizes(1, 140), Sizes(1, 140)};
+/// What makes a case hard for an engine, whatever its family.
+struct Twist {
+  std::string_view name;
+  void (*apply)(Case&, Draw&);
+};
+
+constexpr Twist kNoTwist{"none", [](Case&, Draw&) {}};
+constexpr std::array<Twist, 5> kTwists{{{"cancellation", cancel},
+                                        {"enormous scores", enlarge_scores},
+                                        {"underflow", underflow},
+                                        {"beside a boundary", tune_to_boundary},
+                                        {"latents on a boundary", perch_on_boundary}}};
+
+const ShapeLimits& quick_limits() {
+  static const ShapeLimits limits{Sizes(1, 20), Sizes(0, 400), Sizes(1, 8), Sizes(1, 140), Sizes(1, 140)};
+  return limits;
 }
 
-Case make_case(std::uint64_t seed) {
-  constexpr double kMostWork = 12'000;
-  Draw draw(seed, 0);
-  ShapeLimits limits = quick_limits();
-  if (draw.one_in(2)) limits.width.reset();
-  const Generator generator(seed, draw.one_in(4) ? Dtype::kBfloat16 : Dtype::kFloat64, limits);
-  size_t index = draw.between(0, 999);
-  while (multiply_adds(generator.shape_at(index), Order::kDirect) > kMostWork) ++index;
-  Case c = generator.at(index).arguments;
-  if (draw.one_in(2)) {
-    draw.pick({cancel, enlarge_scores, underflow, tune_to_boundary, perch_on_boundary})(c, draw);
-  }
-  return c;
+/// Mostly small, and now and then anywhere in the limits.
+rc::Gen<size_t> arbitrary_size(const Sizes& sizes, size_t usual_most) {
+  return rc::gen::weightedOneOf<size_t>({{3, rc::gen::inRange(sizes.least(), usual_most + 1)},
+                                         {1, rc::gen::inRange(sizes.least(), sizes.most() + 1)}});
+}
+
+rc::Gen<Recipe> arbitrary_recipe() {
+  const auto family = rc::gen::map(rc::gen::inRange<size_t>(0, all_families().size()),
+                                   [](size_t index) { return &all_families()[index]; });
+  const auto seed = rc::gen::arbitrary<std::uint64_t>();
+  return rc::gen::construct<Recipe>(arbitrary_shape(), family, rc::gen::inRange<size_t>(0, 60), seed, seed,
+                                    seed);
+}
+
+LabelledCase make_case(const Recipe& recipe, Dtype dtype, const Twist& twist) {
+  LabelledCase labelled{recipe.make(dtype), recipe.family->name, twist.name};
+  Draw draw(recipe.detail_seed, Draw::kTwists);
+  twist.apply(labelled.arguments, draw);
+  return labelled;
 }
 
 }  // namespace
 
+void showValue(const LabelledCase& labelled, std::ostream& out) { out << format_case(labelled.arguments); }
+
+rc::Gen<Shape> arbitrary_shape() {
+  constexpr double kMostWork = 12'000;  // Arbitrary: a few milliseconds of the reference.
+  const ShapeLimits& limits = quick_limits();
+  const auto any = rc::gen::construct<Shape>(
+      arbitrary_size(*limits.latents, 5), arbitrary_size(*limits.feats, 9), arbitrary_size(*limits.width, 9),
+      arbitrary_size(*limits.heads, 5), arbitrary_size(*limits.head_width, 5));
+  const auto square = rc::gen::map(any, [](Shape shape) {
+    shape.width = shape.inner();
+    return shape;
+  });
+  // inRange grows with RapidCheck's size, so the full ranges need the nominal one.
+  return rc::gen::suchThat(
+      rc::gen::resize(rc::kNominalSize, rc::gen::oneOf(any, square)),
+      [](const Shape& shape) { return multiply_adds(shape, Order::kDirect) <= kMostWork; });
+}
+
+rc::Gen<LabelledCase> arbitrary_labelled_case() {
+  const auto dtype = rc::gen::weightedElement<Dtype>({{3, Dtype::kFloat64}, {1, Dtype::kBfloat16}});
+  const auto twist = rc::gen::oneOf(rc::gen::just(kNoTwist), rc::gen::elementOf(kTwists));
+  // Shrinking a recipe would draw all the values anew, so the case itself is shrunk.
+  const auto whole = rc::gen::resize(
+      rc::kNominalSize, rc::gen::noShrink(rc::gen::apply(make_case, arbitrary_recipe(), dtype, twist)));
+  return rc::gen::shrink(whole, [](const LabelledCase& parent) {
+    return rc::seq::map(simpler_cases(parent.arguments, quick_limits(), Dtype::kFloat64),
+                        [family = parent.family, twist = parent.twist](Case simpler) {
+                          return LabelledCase{std::move(simpler), family, twist};
+                        });
+  });
+}
+
 rc::Gen<Case> arbitrary_case() {
-  return [](const rc::Random& random, int /*size*/) {
-    return shrinkable(make_case(rc::Random(random).next()), quick_limits(), Dtype::kFloat64);
-  };
+  return rc::gen::map(arbitrary_labelled_case(),
+                      [](LabelledCase labelled) { return std::move(labelled.arguments); });
 }
 
 // Driven by hand: rc::check swallows exceptions, cannot bound shrinking, and obeys a stray RC_PARAMS.
 std::optional<FuzzFailure> find_failure(std::uint64_t seed, size_t cases,
-                                        const std::function<std::string(const Case&, size_t)>& property) {
-  const rc::Gen<Case> generator = arbitrary_case();
+                                        const std::function<std::string(const Case&, size_t)>& property,
+                                        Distribution* distribution) {
+  const rc::Gen<LabelledCase> generator = arbitrary_labelled_case();
   rc::Random random(seed);
   for (size_t index = 0; index < cases; ++index) {
     checkpoint({"cases", index, cases});
-    const rc::Shrinkable<Case> candidate = generator(rc::Random(random.next()));
-    if (property(candidate.value(), index).empty()) continue;
+    const LabelledCase candidate = generator(rc::Random(random.next())).value();
+    if (distribution != nullptr) {
+      for (const auto& [aspect, label] : labels_of(candidate)) ++(*distribution)[aspect][label];
+    }
+    if (property(candidate.arguments, index).empty()) continue;
     const Case smallest = minimise(
-        candidate, [&](const Case& c) { return !property(c, index).empty(); },
+        shrinkable(candidate.arguments, quick_limits(), Dtype::kFloat64),
+        [&](const Case& c) { return !property(c, index).empty(); },
         std::chrono::steady_clock::now() + std::chrono::seconds(20));
     return FuzzFailure{index, smallest, property(smallest, index)};
   }

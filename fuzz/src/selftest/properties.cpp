@@ -32,9 +32,9 @@ std::string find_gap(const Enclosure& got, const Enclosure& truth) {
   return {};
 }
 
-/// An output with the radius of plain double arithmetic in the less accurate order; infinite on overflow.
-Enclosure bounded(const Forward& forward, const Case& arguments) {
-  const Enclosure radii = entrywise(
+/// The radius of plain double arithmetic in the less accurate order; infinite on overflow.
+Enclosure plain_radii(const Case& arguments) {
+  return entrywise(
       [](const Interval& a, const Interval& b) {
         return Interval{
             0, 0,
@@ -42,6 +42,11 @@ Enclosure bounded(const Forward& forward, const Case& arguments) {
       },
       enclose_fast_forward(arguments, {Order::kDirect}),
       enclose_fast_forward(arguments, {Order::kReordered}));
+}
+
+/// An output with that radius.
+Enclosure bounded(const Forward& forward, const Case& arguments) {
+  const Enclosure radii = plain_radii(arguments);
   if (!std::ranges::all_of(radii.cells(), is_known)) {
     return entrywise([](const Interval&) { return Interval{0, 0, HUGE_VAL}; }, radii);
   }
@@ -96,6 +101,22 @@ std::string check_intervals(const Case& arguments, FastOptions options, const En
 
 }  // namespace
 
+std::map<std::string, std::string> labels_of(const LabelledCase& labelled) {
+  const Shape shape = labelled.arguments.shape();
+  const auto band = [](size_t size) {
+    return size <= 1 ? std::to_string(size) : size <= 9 ? "2-9" : "over 9";
+  };
+  const bool is_bounded = std::ranges::all_of(plain_radii(labelled.arguments).cells(), is_known);
+  return {{"latents", band(shape.latents)},
+          {"feats", band(shape.feats)},
+          {"heads", std::to_string(shape.heads)},
+          {"head width", band(shape.head_width)},
+          {"weights", shape.width == shape.inner() ? "square" : "not square"},
+          {"family", std::string(labelled.family)},
+          {"twist", std::string(labelled.twist)},
+          {"bound", is_bounded ? "finite" : "infinite"}};
+}
+
 std::string agrees_with_reference(const Forward& forward, const Case& arguments) {
   return find_gap(bounded(forward, arguments), reference_enclosure(arguments));
 }
@@ -148,12 +169,16 @@ std::string engines_agree(const Case& arguments, size_t key_block) {
   return {};
 }
 
-std::optional<FuzzFailure> fuzz_engines(std::uint64_t seed, size_t cases) {
-  return find_failure(seed, cases, [](const Case& arguments, size_t index) {
-    constexpr std::array<size_t, 5> kKeyBlocks{kMaxKeyBlock, 1, 3, 8, 17};
-    const std::string failure = engines_agree(arguments, kKeyBlocks[index % kKeyBlocks.size()]);
-    return failure.empty() ? obeys_laws([](const Case& c) { return fast_forward(c); }, arguments) : failure;
-  });
+std::optional<FuzzFailure> fuzz_engines(std::uint64_t seed, size_t cases, Distribution* distribution) {
+  return find_failure(
+      seed, cases,
+      [](const Case& arguments, size_t index) {
+        constexpr std::array<size_t, 5> kKeyBlocks{kMaxKeyBlock, 1, 3, 8, 17};
+        const std::string failure = engines_agree(arguments, kKeyBlocks[index % kKeyBlocks.size()]);
+        return failure.empty() ? obeys_laws([](const Case& c) { return fast_forward(c); }, arguments)
+                               : failure;
+      },
+      distribution);
 }
 
 }  // namespace resampler

@@ -7,8 +7,8 @@
 
 namespace resampler {
 
-/// From the widest to the narrowest.
-enum class Dtype { kFloat64, kFloat32, kFloat16, kBfloat16 };
+/// From the widest to the narrowest. Nothing is stored in TF32: tensor cores round their operands to it.
+enum class Dtype { kFloat64, kFloat32, kTf32, kFloat16, kBfloat16 };
 
 struct DtypeTraits {
   Dtype dtype;
@@ -24,12 +24,13 @@ struct DtypeTraits {
   double largest() const;
 };
 
+/// The types that arrays and files hold.
 inline constexpr std::array<DtypeTraits, 4> kDtypes{{{Dtype::kFloat64, "float64", "F64", 52, 11},
                                                      {Dtype::kFloat32, "float32", "F32", 23, 8},
                                                      {Dtype::kFloat16, "float16", "F16", 10, 5},
                                                      {Dtype::kBfloat16, "bfloat16", "BF16", 7, 8}}};
 
-inline const DtypeTraits& traits(Dtype dtype) { return kDtypes.at(static_cast<size_t>(dtype)); }
+const DtypeTraits& traits(Dtype dtype);
 
 /// Throws InputError.
 Dtype parse_dtype(std::string_view name);
@@ -38,6 +39,8 @@ Dtype parse_dtype(std::string_view name);
 void round_to(Dtype dtype, std::span<double> values);
 double rounded_to(Dtype dtype, double value);
 Case rounded_to(Dtype dtype, Case unrounded);
+/// Whether rounding would change none of them.
+bool holds(Dtype dtype, std::span<const double> values);
 
 /// Between doubles and the type's little-endian bytes. `encode` needs finite values that the type holds.
 void decode(Dtype dtype, const char* bytes, std::span<double> values);

@@ -15,6 +15,9 @@ namespace resampler {
 
 using std::size_t;
 
+/// A count, for use in a formula.
+constexpr double real(size_t count) { return static_cast<double>(count); }
+
 /// An owning row-major table.
 template <class T>
 class Grid {
@@ -106,6 +109,11 @@ template <class G>
 auto stacked(const G& top, const G& bottom) {
   return tabulate(top.rows() + bottom.rows(), bottom.cols(),
                   [&](size_t i, size_t j) { return i < top.rows() ? top(i, j) : bottom(i - top.rows(), j); });
+}
+
+/// Copies `block` into a larger matrix, with its first entry at (row, col).
+inline void paste(const Matrix& block, Matrix& into, size_t row, size_t col) {
+  for (size_t i = 0; i < block.rows(); ++i) std::ranges::copy(block.row(i), &into(row + i, col));
 }
 
 /// first, first + 1, ..., end - 1.

@@ -10,8 +10,11 @@
 
 namespace resampler {
 
-/// A case and its ever simpler forms, all inside the limits and held by the type. Edits keep the values that
-/// survive them, so a failure is not lost when the shape changes.
+/// The cases one edit away, all inside the limits and held by the type. Edits keep the values that survive
+/// them, so a failure is not lost when the shape changes.
+rc::Seq<Case> simpler_cases(const Case& arguments, const ShapeLimits& limits, Dtype dtype);
+
+/// A case and its ever simpler forms.
 rc::Shrinkable<Case> shrinkable(Case arguments, const ShapeLimits& limits, Dtype dtype);
 
 /// The simplest form that still fails, or the simplest found by the deadline.

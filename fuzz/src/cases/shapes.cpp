@@ -1,0 +1,257 @@
+// Which shapes are sent. Kernels choose a path by several sizes at once, so the plan is a list of demands,
+// each for sizes that must meet in one case, and then a few shapes that meet them all.
+#include "cases/shapes.hpp"
+
+#include "cases/dimensions.hpp"
+#include "cases/draw.hpp"
+
+namespace resampler {
+namespace {
+
+using Demands = std::vector<Demand>;
+
+/// Arbitrary, and set so that a default run takes seconds and a few gigabytes at most.
+struct Budget {
+  double free_work;     ///< A shape may grow to this much work to meet more demands.
+  size_t most_numbers;  ///< Of a shape that the limits do not force.
+};
+constexpr Budget kKernelBudget{3e7, 48'000'000};
+constexpr Budget kPythonBudget{8e5, 12'000'000};
+constexpr size_t kMostNamedNumbers = size_t{1} << 27;  // A gigabyte of doubles.
+/// Arbitrary: beyond these, named sizes meet in pairs, and then only come once each.
+constexpr size_t kMostNamedCombinations = 100;
+constexpr size_t kMostNamesToPair = 16;
+
+void append(Demands& all, const Demands& more) { all.insert(all.end(), more.begin(), more.end()); }
+
+/// The first of the alternatives that the limits allow.
+void add_first_possible(Demands& all, const Demands& alternatives, const ShapeLimits& limits) {
+  const auto found = std::ranges::find_if(
+      alternatives, [&](const Demand& demand) { return demand.cheapest_shape(limits).has_value(); });
+  if (found != alternatives.end()) all.push_back(*found);
+}
+
+Demands each_size_once() {
+  Demands demands;
+  for (const Axis& axis : axes()) {
+    for (const size_t size : axis.sizes) {
+      demands.emplace_back().*axis.band = Band::only(size);
+      // Tile edges are counted in feats as often as in keys.
+      if (axis.band == &Demand::keys) demands.push_back({.feats = Band::only(size)});
+    }
+  }
+  return demands;
+}
+
+/// For a kernel, each has several heads, and key counts on and one past a multiple of 128.
+Demands head_widths_of_models(const ShapeLimits& limits, bool is_kernel) {
+  Demands demands;
+  std::array<size_t, 4> multiples{512, 384, 256, 128};
+  for (const size_t width : {32, 40, 64, 72, 80, 96, 128, 256}) {
+    demands.push_back({.head_width = Band::only(width)});
+    for (size_t past = 0; past <= 1 && is_kernel; ++past) {
+      Demands alternatives;
+      for (const Band heads : {Band{2}, Band{}}) {
+        for (const size_t keys : multiples) {
+          alternatives.push_back(
+              {.keys = Band::only(keys + past), .heads = heads, .head_width = Band::only(width)});
+        }
+      }
+      add_first_possible(demands, alternatives, limits);
+    }
+    std::rotate(multiples.begin(), multiples.begin() + 1, multiples.begin() + 3);
+  }
+  return demands;
+}
+
+Demands model_wide(const ShapeLimits& limits) {
+  constexpr size_t kModelWidth = 1024;
+  Demands alternatives;
+  for (size_t width = 64; width > 0; width = width == kModelWidth ? 32
+                                             : width >= 64        ? width * 2
+                                                                  : width / 2) {
+    alternatives.push_back({.heads = {kModelWidth / width}, .head_width = {width}});
+  }
+  Demands demands;
+  add_first_possible(demands, alternatives, limits);
+  return demands;
+}
+
+/// More keys than 16 bits count, by more than a tile.
+Demands past_16_bits() {
+  constexpr Band kKeys{66'051};
+  return {{.keys = kKeys, .heads = {1, 1}}, {.latents = {2}, .keys = kKeys, .heads = {2}}};
+}
+
+/// A class says nothing of where inside it a kernel's threshold lies, so these go far into several at once.
+Demands far_corners(const ShapeLimits& limits) {
+  // Arbitrary: latents, keys, heads and head width, each as large as a few billion multiply-adds allow.
+  constexpr std::array<std::array<size_t, 4>, 9> kCorners{{{133, 1101, 17, 64},
+                                                           {70, 1101, 12, 72},
+                                                           {133, 589, 8, 128},
+                                                           {261, 2203, 2, 128},
+                                                           {133, 2203, 8, 32},
+                                                           {70, 2203, 33, 8},
+                                                           {70, 1101, 2, 256},
+                                                           {4, 16'501, 2, 64},
+                                                           {34, 66'051, 1, 8}}};
+  constexpr double kMostWork = 4e9;  // Limits can make a corner far larger than it was meant to be.
+  Demands demands;
+  for (const auto& [latents, keys, heads, head_width] : kCorners) {
+    const Shape shape = nearest_shape(limits, latents, keys, heads, head_width);
+    if (work(shape) > kMostWork) continue;
+    demands.push_back({.latents = Band::only(shape.latents),
+                       .feats = Band::only(shape.feats),
+                       .heads = Band::only(shape.heads),
+                       .head_width = Band::only(shape.head_width)});
+  }
+  return demands;
+}
+
+/// One size of one dimension.
+struct Level {
+  Band Demand::*band;
+  Band sizes;
+};
+using Levels = std::vector<Level>;
+
+/// For each limited dimension, the values that it lists and the ends of its ranges.
+std::vector<Levels> named_levels(const ShapeLimits& limits) {
+  std::vector<Levels> all;
+  for (const Dimension& dimension : kDimensions) {
+    if (!(limits.*dimension.limit)) continue;
+    all.emplace_back();
+    for (const size_t size : (limits.*dimension.limit)->ends()) {
+      all.back().push_back({dimension.band, Band::only(size)});
+    }
+  }
+  return all;
+}
+
+Demands crossed(const std::vector<Levels>& dimensions) {
+  Demands demands(1);
+  for (const Levels& levels : dimensions) {
+    for (Demand demand : std::exchange(demands, {})) {
+      for (const Level& level : levels) {
+        demand.*level.band = level.sizes;
+        demands.push_back(demand);
+      }
+    }
+  }
+  return demands;
+}
+
+Demands named_with_each_class(const ShapeLimits& limits) {
+  Demands demands;
+  for (const Levels& named : named_levels(limits)) {
+    for (const Axis& axis : axes()) {
+      if (named.size() > kMostNamesToPair || axis.band == named[0].band) continue;
+      for (const Band band : axis.classes) append(demands, crossed({named, {{axis.band, band}}}));
+    }
+  }
+  return demands;
+}
+
+Demands unnamed_demands(const SuiteOptions& options) {
+  const ShapeLimits& limits = options.limits;
+  const bool is_kernel = options.contract.dtype.has_value();
+  Demands demands = class_combinations(strength(options.contract));
+  append(demands, each_size_once());
+  append(demands, head_widths_of_models(limits, is_kernel));
+  append(demands, past_16_bits());
+  append(demands, named_with_each_class(limits));
+  if (is_kernel) append(demands, model_wide(limits));
+  if (is_kernel) append(demands, far_corners(limits));
+  return demands;
+}
+
+struct OpenDemand {
+  Demand demand;
+  Shape cheapest;
+  bool is_named;
+};
+
+/// Fixes the sizes that `first` leaves free, one axis at a time, so as to meet the most other demands.
+Shape most_useful_shape(const OpenDemand& first, const std::vector<OpenDemand>& open,
+                        const ShapeLimits& limits, double free_work, Draw& draw) {
+  constexpr double kMostGrowth = 1.25;  // Arbitrary.
+  const double most_work = std::max(free_work, kMostGrowth * work(first.cheapest));
+  Demand chosen = first.demand;
+  for (const Axis& axis : draw.shuffled(axes())) {
+    const Demand before = chosen;
+    std::ptrdiff_t most_met = 0;
+    for (const size_t size : draw.shuffled(axis.sizes)) {
+      Demand narrowed = before;
+      narrowed.*axis.band = Band::only(size);
+      const auto shape = (before.*axis.band).holds(size) ? narrowed.cheapest_shape(limits) : std::nullopt;
+      if (!shape || work(*shape) > most_work) continue;
+      const auto met = std::ranges::count_if(
+          open, [&](const OpenDemand& other) { return other.demand.is_met_by(*shape); });
+      if (met <= most_met) continue;
+      most_met = met;
+      chosen = narrowed;
+    }
+  }
+  return *chosen.cheapest_shape(limits);
+}
+
+}  // namespace
+
+Shape nearest_shape(const ShapeLimits& limits, size_t latents, size_t keys, size_t heads, size_t head_width) {
+  Shape shape{latents, keys - latents, 0, heads, head_width};
+  for (const Dimension& dimension : kDimensions) {
+    if (dimension.size == &Shape::width) shape.width = shape.inner();
+    shape.*dimension.size = dimension.allowed(limits, shape.*dimension.size);
+  }
+  return shape.inner() <= kMaxWidth ? shape : limits.smallest();
+}
+
+std::vector<Demand> named_combinations(const ShapeLimits& limits) {
+  const std::vector<Levels> named = named_levels(limits);
+  double combinations = 1;
+  for (const Levels& levels : named) combinations *= real(levels.size());
+  if (named.empty()) return {};
+  if (combinations <= kMostNamedCombinations) return crossed(named);
+  Demands demands;
+  for (size_t i = 0; i < named.size(); ++i) {
+    append(demands, crossed({named[i]}));
+    for (size_t j = 0; j < i; ++j) {
+      if (std::max(named[i].size(), named[j].size()) > kMostNamesToPair) continue;
+      append(demands, crossed({named[i], named[j]}));
+    }
+  }
+  return demands;
+}
+
+std::vector<PlannedShape> plan_shapes(const SuiteOptions& options) {
+  const Budget budget = options.contract.dtype ? kKernelBudget : kPythonBudget;
+  const size_t forced_numbers = 2 * options.limits.smallest().numbers();
+  std::vector<OpenDemand> open;
+  const auto add = [&](const Demands& demands, bool is_named, size_t most_numbers) {
+    for (const Demand& demand : demands) {
+      const auto shape = demand.cheapest_shape(options.limits);
+      if (shape && shape->numbers() <= std::max(most_numbers, forced_numbers)) {
+        open.push_back({demand, *shape, is_named});
+      }
+    }
+  };
+  add(named_combinations(options.limits), true, kMostNamedNumbers);
+  add(unnamed_demands(options), false, budget.most_numbers);
+  // The dearest first, since a large shape meets many cheap demands on the way.
+  std::ranges::stable_sort(open, std::greater(), [](const OpenDemand& d) { return work(d.cheapest); });
+
+  Draw draw(options.seed, Draw::kShapes);
+  std::vector<PlannedShape> shapes;
+  while (!open.empty()) {
+    PlannedShape next{most_useful_shape(open.front(), open, options.limits, budget.free_work, draw), false};
+    std::erase_if(open, [&](const OpenDemand& d) {
+      const bool met = d.demand.is_met_by(next.shape);
+      next.is_named |= met && d.is_named;
+      return met;
+    });
+    shapes.push_back(next);
+  }
+  return shapes;
+}
+
+}  // namespace resampler

@@ -1,0 +1,130 @@
+#include "run/sending.hpp"
+
+#include <fmt/format.h>
+
+#include <chrono>
+
+#include "cases/demand.hpp"
+#include "resampler/execution.hpp"
+
+namespace resampler {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+/// Tells slow code from code that hangs. It goes by the best speed seen, so that start-up and compiling do
+/// not count.
+class Pace {
+ public:
+  explicit Pace(double patience) : patience_(patience) {}
+
+  void record(const Shape& shape, double seconds) {
+    best_speed_ = std::max(best_speed_, work(shape) / seconds);
+    longest_ = std::max(longest_, seconds);
+  }
+
+  bool would_take_too_long(const Shape& shape) const {
+    // Short calls are mostly overhead, and say little about long ones.
+    return longest_ > patience_ * kTellingShare && work(shape) > best_speed_ * patience_;
+  }
+
+  bool explains_a_timeout(const Shape& shape) const {
+    constexpr double kLeastSpeed = 1e7;  // Arbitrary: a third of pure Python's multiply-adds in a second.
+    return work(shape) > patience_ * std::max(kLeastSpeed, best_speed_ * kTellingShare);
+  }
+
+ private:
+  static constexpr double kTellingShare = 1.0 / 4;  // Arbitrary.
+
+  double patience_;
+  double best_speed_ = 0;
+  double longest_ = 0;
+};
+
+/// Arbitrary. A run goes on after wrong outputs until their spread can tell the cause, but not after a hang
+/// or a few crashes.
+class Failures {
+ public:
+  void add(const Trial& trial) {
+    count_ += trial.failed() ? 1 : 0;
+    crashes_ += trial.symptom() == Trial::kTimeout ? kMostCrashes : trial.symptom() == Trial::kCrash ? 1 : 0;
+    work_since_first_ += count_ > 0 ? work(trial.shape) : 0;
+  }
+
+  bool are_enough(size_t cases) const {
+    return crashes_ >= kMostCrashes || (count_ >= kEnough && cases >= kEnoughCases) ||
+           (count_ >= kEnoughIfDear && work_since_first_ > kDearWork);
+  }
+
+ private:
+  static constexpr size_t kMostCrashes = 4;
+  static constexpr size_t kEnough = 50;
+  static constexpr size_t kEnoughCases = 200;
+  static constexpr size_t kEnoughIfDear = 6;
+  static constexpr double kDearWork = 1e9;
+
+  size_t count_ = 0;
+  size_t crashes_ = 0;
+  double work_since_first_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<Trial> send(const Implementation& implementation, std::shared_ptr<Trial> trial) {
+  trial->receive(implementation.run(trial->arguments));
+  return trial;
+}
+
+void send_suite(const Implementation& implementation, const Suite& suite, Patience patience, Tally& tally) {
+  Pace pace(patience.seconds);
+  Failures failures;
+  for (size_t index = 0; index < suite.size() && !failures.are_enough(index); ++index) {
+    checkpoint({"cases", index, suite.size()});
+    if (!(patience.spares_essential && suite.is_essential(index)) &&
+        pace.would_take_too_long(suite.shape_at(index))) {
+      tally.skip_for_time();
+      continue;
+    }
+    auto [name, family, arguments] = suite.at(index);
+    const auto trial = std::make_shared<Trial>(name, std::move(arguments), tally.contract());
+    if (!trial->expected.is_fair) {  // Unusual limits can push a generated case out of the type's range.
+      tally.skip(1);
+      continue;
+    }
+    const auto start = Clock::now();
+    Reply reply = implementation.run(trial->arguments);
+    if (reply.kind == Reply::kTimeout && pace.explains_a_timeout(trial->shape))
+      return tally.run_out_of_time(*trial);
+    if (reply.kind == Reply::kOutput) pace.record(trial->shape, seconds_since(start));
+    trial->receive(std::move(reply));
+    tally.add(trial, family);
+    failures.add(*trial);
+  }
+}
+
+bool send_repeats(const Implementation& implementation, const Suite& suite, Patience patience, Tally& tally) {
+  size_t index = suite.size();
+  for (const auto& [recipe, times] : suite.repeats()) {
+    const auto trial = std::make_shared<Trial>(fmt::format("{:04}-repeated", index++),
+                                               recipe.make(tally.contract().arithmetic()), tally.contract());
+    const auto start = Clock::now();
+    for (size_t turn = 0; turn < times && trial->expected.is_fair && seconds_since(start) < patience.seconds;
+         ++turn) {
+      checkpoint({"repeats", turn, times});
+      Reply reply = implementation.run(trial->arguments);
+      tally.count_repeat();
+      if (turn > 0 && reply.kind == Reply::kOutput && reply.output == trial->reply.output) continue;
+      trial->receive(std::move(reply));
+      if (!trial->failed()) continue;
+      tally.add(trial, recipe.family->name);
+      return turn > 0;
+    }
+  }
+  return false;
+}
+
+}  // namespace resampler
