@@ -32,6 +32,7 @@ BY_NAME = {
     "residual-from-queries": "residual-wrong",
     "output-projection-missing": "projection-missing",
     "epsilon-in-denominator": "softmax-epsilon",
+    "dropout-left-on": "not-deterministic",
 }
 
 

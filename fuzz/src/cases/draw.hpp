@@ -53,7 +53,7 @@ class Draw {
 };
 
 inline void scale(Matrix& matrix, double factor) {
-  for (double& x : matrix.cells()) x *= factor;
+  for (double& x : matrix.cells()) x = x * factor + 0.0;  // Never -0.0.
 }
 
 }  // namespace resampler

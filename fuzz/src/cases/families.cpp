@@ -9,23 +9,16 @@
 namespace resampler {
 namespace {
 
-/// Zeros, but for `passes` entries in each row and each column, or as few more as the shape needs.
-Matrix scattered(size_t rows, size_t cols, size_t passes, Draw& draw) {
-  Matrix matrix(rows, cols);
+/// Zeros, but for `passes` entries in each row and each column, or as few more as the shape needs. It keeps
+/// the size of what it multiplies.
+Matrix sparse_weight(size_t rows, size_t cols, size_t passes, Draw& draw) {
+  const double size = 1 / std::sqrt(real(std::min(rows, passes * std::max<size_t>(1, rows / cols))));
+  Matrix weight(rows, cols);
   for (size_t pass = 0; pass < passes; ++pass) {
     const std::vector<size_t> order = draw.shuffled(index_range(0, rows));
-    for (size_t i = 0; i < std::max(rows, cols); ++i)
-      matrix(order[i % rows], i % cols) = draw.pick({0.75, 1.0, 1.25});
-  }
-  return matrix;
-}
-
-/// The same with signs, and scaled to keep the size of what it multiplies.
-Matrix sparse_weight(size_t rows, size_t cols, size_t passes, Draw& draw) {
-  Matrix weight = scattered(rows, cols, passes, draw);
-  const double size = 1 / std::sqrt(real(std::min(rows, passes * std::max<size_t>(1, rows / cols))));
-  for (double& x : weight.cells()) {
-    if (x != 0) x *= draw.pick({-size, size});
+    for (size_t i = 0; i < std::max(rows, cols); ++i) {
+      weight(order[i % rows], i % cols) = size * draw.pick({-1.25, -1.0, -0.75, 0.75, 1.0, 1.25});
+    }
   }
   return weight;
 }
@@ -120,20 +113,35 @@ void faint(Draft& d) {
   std::ranges::fill(d.arguments.wv.row(0), 0);
 }
 
-/// Each key has a value in one column only, so an entry of the output is the weight of a few keys, and no key
-/// hides among the others.
+/// In every head, each latent attends evenly to a group of keys, and each key has a value in one column. An
+/// entry of the output is then the weight of a few keys, so no key hides among the others.
 void one_hot(Draft& d) {
   const auto [latents, feats, width, heads, head_width] = d.shape;
+  if (width < 2) return;
+  const size_t groups = std::min({latents, head_width, width / 2});
+  const size_t columns = std::min({head_width, width - groups, (d.shape.keys() + groups - 1) / groups});
   Case& c = d.arguments;
-  const Matrix context = scattered(d.shape.keys(), width, 1, d.draw);
-  c.feats = take_rows(context, index_range(0, feats));
-  c.latents = take_rows(context, index_range(feats, d.shape.keys()));
-  const double hot_columns = real(std::min(d.shape.keys(), width));  // The reciprocal of their share.
-  scale(c.wq, std::sqrt(hot_columns) / 2);
-  scale(c.wk, std::sqrt(hot_columns));
-  c.wv = sparse_weight(width, d.shape.inner(), 1, d.draw);
-  c.wo = sparse_weight(d.shape.inner(), width, 1, d.draw);
-  scale(c.wo, 4 * std::exp2(std::ilogb(std::min(hot_columns, 256.0))));
+  for (Matrix* matrix : {&c.latents, &c.feats, &c.wq, &c.wk, &c.wv}) scale(*matrix, 0);
+  // The inputs' first columns say a key's group, and their last ones hold its value.
+  const auto fill = [&](std::span<double> row, size_t place) {
+    row[place % groups] = 1;
+    row[width - 1 - place / groups % columns] = d.draw.pick({0.75, 1.0, 1.25});
+  };
+  for (size_t i = 0; i < latents; ++i) fill(c.latents.row(i), i);
+  const std::vector<size_t> places = d.draw.shuffled(index_range(latents, d.shape.keys()));
+  for (size_t i = 0; i < feats; ++i) fill(c.feats.row(i), places[i]);
+
+  const double elsewhere = -(std::log(real(groups)) + 3) * std::sqrt(real(head_width));
+  for (size_t head = 0; head < heads; ++head) {
+    const std::vector<size_t> cols = d.draw.shuffled(index_range(head * head_width, (head + 1) * head_width));
+    for (size_t group = 0; group < groups; ++group) {
+      c.wq(group, cols[group]) = 1;
+      for (size_t other = 0; other < groups; ++other)
+        c.wk(other, cols[group]) = other == (group + head) % groups ? 0 : elsewhere;
+    }
+    for (size_t i = 0; i < head_width; ++i) c.wv(width - 1 - i % columns, cols[i]) = d.draw.pick({-1.0, 1.0});
+  }
+  scale(c.wo, 4 * std::exp2(std::ilogb(real(columns))));
 }
 
 constexpr size_t kProfilesByHead = 10;
@@ -167,7 +175,7 @@ constexpr std::array<Family, 18> kFamilies{
      {"faint", faint, kWidthForScores},
      {"below-zero", [](Draft& d) { set_scores(d, {below_zero(d)}); }, kWidthForScores},
      {"heavy-first", [](Draft& d) { set_scores(d, {heavy_first(d)}); }, kWidthForScores},
-     {"one-hot", one_hot},
+     {"one-hot", one_hot, 2, true},
      {"by-head", by_head, kWidthForScores, true}}};
 
 }  // namespace

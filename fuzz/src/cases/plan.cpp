@@ -9,8 +9,9 @@ namespace {
 // These budgets are arbitrary. They keep a default run to seconds: in NumPy with a dtype, and in pure Python
 // without one. Work is in multiply-adds.
 
-/// A shape gets more cases after its first while they stay under this.
-double work_for_each_shape(const Contract& contract) { return contract.dtype ? 6e8 : 4e6; }
+size_t cases_for_every_shape(const Contract& contract) { return contract.dtype ? 2 : 1; }
+/// A shape gets more cases while they stay under this.
+double work_for_each_shape(const Contract& contract) { return contract.dtype ? 1.5e8 : 2.5e6; }
 double work_for_each_repeat(const Contract& contract) { return contract.dtype ? 3e9 : 6e7; }
 constexpr double kMostCheapWork = 3e6;
 constexpr double kMostEssentialWork = 1.5e8;
@@ -22,7 +23,7 @@ constexpr size_t kMostNumbersInASmallCase = 70'000;
 constexpr size_t kTwinPeriod = 10;
 
 /// The values that each planned shape gets. The first case exposes a lost key at either end and a missing
-/// rescale, so one is enough to call a shape covered.
+/// rescale, so one is enough to call a shape covered. The second watches every key in every head.
 std::vector<Recipe> recipes_for(const Shape& shape) {
   std::vector<Recipe> recipes{
       {shape, &family_named("by-head")}, {shape, &family_named("one-hot")}, {shape, &family_named("plain")}};
@@ -40,7 +41,9 @@ std::vector<Step> steps_by_importance(const SuiteOptions& options, Draw& draw) {
   for (const auto& [shape, is_named] : shapes) {
     size_t rank = 0;
     for (Recipe recipe : recipes_for(shape)) {
-      if (rank > 0 && real(rank + 1) * work(shape) > work_for_each_shape(options.contract)) break;
+      if (rank >= cases_for_every_shape(options.contract) &&
+          real(rank + 1) * work(shape) > work_for_each_shape(options.contract))
+        break;
       recipe.input_seed = recipe.weight_seed = recipe.detail_seed = draw.seed();
       ranked.push_back({rank++, {recipe, is_named || work(shape) <= kMostEssentialWork}});
     }
@@ -128,7 +131,7 @@ std::vector<Repeat> Plan::repeats() const {
   // The times are arbitrary; with them, a fault of one call in 100 is missed in one run of 5,000.
   using Wanted = std::vector<std::array<size_t, 5>>;
   const Wanted wanted = options_.contract.dtype
-                            ? Wanted{{4, 300, 2, 8, 600}, {70, 520, 2, 32, 200}, {33, 300, 4, 64, 50}}
+                            ? Wanted{{4, 300, 2, 8, 700}, {70, 300, 2, 32, 130}, {17, 300, 2, 64, 40}}
                             : Wanted{{2, 300, 2, 2, 600}};
   Draw draw(options_.seed, Draw::kRepeats);
   std::vector<Repeat> repeats;

@@ -85,19 +85,27 @@ Demands past_16_bits() {
 
 /// A class says nothing of where inside it a kernel's threshold lies, so these go far into several at once.
 Demands far_corners(const ShapeLimits& limits) {
-  // Arbitrary: latents, keys, heads and head width, each as large as a few billion multiply-adds allow.
-  constexpr std::array<std::array<size_t, 4>, 9> kCorners{{{133, 1101, 17, 64},
-                                                           {70, 1101, 12, 72},
-                                                           {133, 589, 8, 128},
-                                                           {261, 2203, 2, 128},
-                                                           {133, 2203, 8, 32},
-                                                           {70, 2203, 33, 8},
-                                                           {70, 1101, 2, 256},
-                                                           {4, 16'501, 2, 64},
-                                                           {34, 66'051, 1, 8}}};
+  // Arbitrary: latents, keys, heads and head width, as large as a few billion multiply-adds allow.
+  const std::vector<std::array<size_t, 4>> corners{// With a remainder after every tile.
+                                                   {133, 1101, 17, 64},
+                                                   {70, 1101, 12, 72},
+                                                   {133, 333, 8, 128},
+                                                   {261, 2203, 2, 128},
+                                                   {70, 2203, 9, 40},
+                                                   {70, 1101, 33, 8},
+                                                   {70, 589, 2, 256},
+                                                   {133, 145, 3, 128},
+                                                   {4, 4203, 16, 16},
+                                                   {4, 16'501, 2, 64},
+                                                   {17, 66'051, 1, 8},
+                                                   // With none, in the keys or in the feats.
+                                                   {128, 1024, 4, 64},
+                                                   {64, 512, 4, 128},
+                                                   {128, 256, 16, 32},
+                                                   {32, 2048 + 32, 4, 32}};
   constexpr double kMostWork = 4e9;  // Limits can make a corner far larger than it was meant to be.
   Demands demands;
-  for (const auto& [latents, keys, heads, head_width] : kCorners) {
+  for (const auto& [latents, keys, heads, head_width] : corners) {
     const Shape shape = nearest_shape(limits, latents, keys, heads, head_width);
     if (work(shape) > kMostWork) continue;
     demands.push_back({.latents = Band::only(shape.latents),

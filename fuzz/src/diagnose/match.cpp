@@ -59,6 +59,18 @@ std::optional<Wiring> wire(const Theory& theory, const Trial& trial) {
 }
 
 std::optional<Match> test(const Theory& theory, const Evidence& evidence, Dtype dtype) {
+  // A mistake may be made on one code path only, but it takes more to believe that. Arbitrary.
+  constexpr size_t kCasesToOutweighPasses = 5;
+  const auto contradicts = [&](const auto& passed) {
+    const auto wiring = wire(theory, *passed);
+    return wiring && !fit(*passed, *wiring, dtype);
+  };
+  // Then one contradiction is the end, and the passing cases are the cheaper ones to try.
+  const bool fails_only_when_large =
+      !evidence.passing.empty() && evidence.failing.size() < kCasesToOutweighPasses &&
+      evidence.failing[0]->shape.numbers() > evidence.passing.back()->shape.numbers();
+  if (fails_only_when_large && std::ranges::any_of(evidence.passing, contradicts)) return std::nullopt;
+
   Match match{theory};
   size_t telling = 0;
   for (const auto& trial : evidence.failing) {
@@ -68,12 +80,7 @@ std::optional<Match> test(const Theory& theory, const Evidence& evidence, Dtype 
     match.misfit += found->misfit;
     telling += found->telling ? 1 : 0;
   }
-  for (const auto& trial : evidence.passing) {
-    const auto wiring = wire(theory, *trial);
-    match.contradictions += wiring && !fit(*trial, *wiring, dtype) ? 1 : 0;
-  }
-  // A mistake may be made on one code path only, but it takes more to believe that.
-  constexpr size_t kCasesToOutweighPasses = 5;
+  match.contradictions = static_cast<size_t>(std::ranges::count_if(evidence.passing, contradicts));
   const bool outweighed = match.contradictions > 0 && (theory.size() > 1 || telling < kCasesToOutweighPasses);
   return 2 * telling < evidence.failing.size() || outweighed ? std::nullopt : std::optional(match);
 }

@@ -43,11 +43,19 @@ Tally run_under(const Contract& contract, const Implementation& implementation, 
   return tally;
 }
 
+/// The cheap case with the most wrong entries, where a rerun is least likely to give the same by chance.
+const std::shared_ptr<const Trial>& loudest(const Trials& failing) {
+  constexpr double kMostWork = 1e7;  // Arbitrary.
+  return *std::ranges::max_element(failing, {}, [](const auto& trial) {
+    return work(trial->shape) <= kMostWork ? trial->judgement.wrong : 0;
+  });
+}
+
 /// The cause, then a small case that shows it.
 Report report_failure(const Implementation& implementation, const CheckOptions& options,
                       const ShapeLimits& limits, const Suite* suite, const Tally& tally, bool passed_before) {
   const Trials& evidence = tally.failing();
-  auto history = diagnose_reruns(implementation, suite, *evidence[0], passed_before);
+  auto history = diagnose_reruns(implementation, suite, *loudest(evidence), passed_before);
   // Without a restart to prove it, state is only a guess from matching outputs, so then it comes last.
   if (!history && suite != nullptr && implementation.restart)
     history = diagnose_state(implementation, *suite, evidence);

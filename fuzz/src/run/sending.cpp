@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <atomic>
 #include <chrono>
+#include <future>
 
 #include "cases/demand.hpp"
 #include "resampler/execution.hpp"
@@ -72,6 +74,54 @@ class Failures {
   double work_since_first_ = 0;
 };
 
+/// Makes the suite's trials. While the code runs on a large case, the next is made on another thread.
+class TrialMaker {
+ public:
+  struct Made {
+    std::string_view family;
+    std::shared_ptr<Trial> trial;
+  };
+
+  TrialMaker(const Suite& suite, const Contract& contract) : suite_(suite), contract_(contract) {}
+  TrialMaker(const TrialMaker&) = delete;
+  TrialMaker& operator=(const TrialMaker&) = delete;
+  ~TrialMaker() { stopping_ = true; }
+
+  Made take(size_t index) {
+    using namespace std::chrono_literals;
+    while (ahead_.valid() && ahead_.wait_for(50ms) == std::future_status::timeout) checkpoint();
+    Made made = ahead_.valid() && ahead_index_ == index ? ahead_.get() : make(index);
+    ahead_ = {};
+    ahead_index_ = index + 1;
+    if (ahead_index_ < suite_.size() && is_worth_a_thread(suite_.shape_at(ahead_index_))) {
+      ahead_ = std::async(std::launch::async, [this, next = ahead_index_] {
+        const Observer stop([this](const Progress&) {
+          if (stopping_) throw std::runtime_error("no longer needed");
+        });
+        return make(next);
+      });
+    }
+    return made;
+  }
+
+ private:
+  static bool is_worth_a_thread(const Shape& shape) {
+    constexpr size_t kMostNumbers = 20'000'000;  // Arbitrary: two such cases are in memory at once.
+    return threads_for(work(shape)) > 1 && shape.numbers() <= kMostNumbers;
+  }
+
+  Made make(size_t index) const {
+    auto [name, family, arguments] = suite_.at(index);
+    return {family, std::make_shared<Trial>(name, std::move(arguments), contract_)};
+  }
+
+  const Suite& suite_;
+  const Contract& contract_;
+  std::atomic<bool> stopping_ = false;
+  size_t ahead_index_ = 0;
+  std::future<Made> ahead_;  // Last, since its destructor waits for the thread.
+};
+
 }  // namespace
 
 std::shared_ptr<Trial> send(const Implementation& implementation, std::shared_ptr<Trial> trial) {
@@ -82,6 +132,7 @@ std::shared_ptr<Trial> send(const Implementation& implementation, std::shared_pt
 void send_suite(const Implementation& implementation, const Suite& suite, Patience patience, Tally& tally) {
   Pace pace(patience.seconds);
   Failures failures;
+  TrialMaker maker(suite, tally.contract());
   for (size_t index = 0; index < suite.size() && !failures.are_enough(index); ++index) {
     checkpoint({"cases", index, suite.size()});
     if (!(patience.spares_essential && suite.is_essential(index)) &&
@@ -89,8 +140,7 @@ void send_suite(const Implementation& implementation, const Suite& suite, Patien
       tally.skip_for_time();
       continue;
     }
-    auto [name, family, arguments] = suite.at(index);
-    const auto trial = std::make_shared<Trial>(name, std::move(arguments), tally.contract());
+    const auto [family, trial] = maker.take(index);
     if (!trial->expected.is_fair) {  // Unusual limits can push a generated case out of the type's range.
       tally.skip(1);
       continue;

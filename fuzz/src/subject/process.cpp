@@ -69,6 +69,8 @@ Process::Process(const std::vector<std::string>& command) {
     throw InputError(fmt::format("cannot run '{}': {}", command[0], std::strerror(cause)));
   }
   fcntl(input_.writer.get(), F_SETFL, O_NONBLOCK);
+  fcntl(input_.writer.get(), F_SETPIPE_SZ,
+        1 << 20);  // Fewer wake-ups for a large case; a refusal is harmless.
 }
 
 Process::~Process() {

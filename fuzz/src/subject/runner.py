@@ -10,6 +10,7 @@ import sys
 if sys.path[0] == "":
     del sys.path[0]  # Files in the current folder must not shadow the modules below.
 
+import gc
 import json
 import os
 import traceback
@@ -69,8 +70,12 @@ def serve(path: str) -> None:
     for header in iter(requests.readline, b""):
         m, n, d, inner, heads = map(int, header.split())
         shapes = [(m, d), (n, d), (d, inner), (d, inner), (d, inner), (inner, d)]
+        collecting = gc.isenabled()
+        gc.disable()  # It would walk the new lists again and again.
         originals = [nested(array("d", requests.read(8 * rows * cols)), cols) for rows, cols in shapes]
         arguments = [[row[:] for row in matrix] for matrix in originals]
+        if collecting:
+            gc.enable()
         try:
             result = module.resampler_forward(*arguments, heads)
         except BaseException:
