@@ -18,10 +18,9 @@ bool explain_formula(const Evidence& evidence, Dtype dtype, Diagnosis& diagnosis
 }
 
 bool is_right_but_rounded(const Trial& trial) {
-  const Matrix& output = trial.reply.output;
-  const Expectation on_the_grid{entrywise(to_four_decimals, output), trial.expected.allowance};
-  return judge(trial.expected, output, {trial.contract.dtype, true}).passed() &&
-         judge(on_the_grid, output, trial.contract).passed();
+  const Contract& contract = trial.contract;
+  return looks_rounded(trial.reply.output, contract.storage()) &&
+         judge(trial.expected, trial.reply.output, {contract.dtype, true, contract.compute}).passed();
 }
 
 bool explain_values(const Evidence& evidence, Diagnosis& diagnosis) {
@@ -50,6 +49,12 @@ bool explain_values(const Evidence& evidence, Diagnosis& diagnosis) {
 }
 
 }  // namespace
+
+bool looks_rounded(const Matrix& output, Dtype dtype) {
+  const double slack = 4 * traits(dtype).unit_roundoff();  // Derived: round(x * 1e4) * 1e-4 in that type.
+  return std::ranges::all_of(
+      output.cells(), [&](double x) { return std::abs(x - to_four_decimals(x)) <= slack * std::abs(x); });
+}
 
 size_t wrong_entries(const Trials& trials) {
   size_t count = 0;

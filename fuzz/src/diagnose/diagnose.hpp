@@ -63,6 +63,9 @@ Trials explain_range(const Trials& failing, std::span<const Outcome> outcomes, D
 /// "only above 128 keys", or nothing if the failures share nothing that sets them apart.
 std::string shared_trait(std::span<const Outcome> outcomes);
 
+/// Whether every entry has four decimals, as nearly as the type can hold them.
+bool looks_rounded(const Matrix& output, Dtype dtype);
+
 size_t wrong_entries(const Trials& trials);
 
 }  // namespace resampler

@@ -72,19 +72,23 @@ void Exposure::add(const Trial& passed) {
   constexpr double kMostWork = 1.5e9;
   constexpr double kMostWorkOnSecondTries = kMostWork / 4;
   constexpr double kOverheadOfAPass = 1e4;
-  const double cost = work(passed.shape) + kOverheadOfAPass;
+  const double whole_pass = work(passed.shape) + kOverheadOfAPass;
+  const double projections = real(2 * passed.shape.keys() * passed.shape.width * passed.shape.inner());
   const size_t most_variants = std::ranges::max(forms_, {}, &std::vector<State>::size).size();
   for (size_t variant = 0; variant < most_variants; ++variant) {  // The commonest forms first.
     for (size_t mistake = 0; mistake < forms_.size(); ++mistake) {
       if (variant >= forms_[mistake].size()) continue;
       State& state = forms_[mistake][variant];
-      const bool affordable = work_done_ + cost <= (state == kPassed ? kMostWorkOnSecondTries : kMostWork);
-      if (state == kFailed || (state != kNoRoom && !affordable)) continue;
+      const double work_left = (state == kPassed ? kMostWorkOnSecondTries : kMostWork) - work_done_;
+      if (state == kFailed || (state != kNoRoom && whole_pass - projections > work_left)) continue;
       Wiring wiring(passed.shape);
       if (catalogue()[mistake].variants[variant](wiring, passed.contract).empty()) continue;
+      const double cost = wiring.rewrite ? whole_pass : whole_pass - projections;
+      state = std::max(state, kNotPlanted);
+      if (cost > work_left) continue;
       checkpoint();
-      state = !affordable ? kNotPlanted : would_fail(passed, wiring) ? kFailed : kPassed;
-      work_done_ += affordable ? cost : 0;
+      state = would_fail(passed, wiring) ? kFailed : kPassed;
+      work_done_ += cost;
     }
   }
 }

@@ -14,8 +14,8 @@ constexpr double kPlantedShare = 0.75;
 
 /// Upwards, as a report prints it.
 double to_two_digits(double x) {
-  const double unit = std::pow(10, std::floor(std::log10(x)) - 1);
-  return std::ceil(x / unit) * unit;
+  const double units = std::pow(10, 1 - std::floor(std::log10(x)));
+  return std::ceil(x * units) / units;
 }
 
 bool fails_without(const Trial& passed, size_t count) {

@@ -1,6 +1,6 @@
 // Outputs that are right but for the rounding of a narrower type. Any slip that is small enough fits such a
 // type's allowance, so fitting it is not enough: the outputs must also bear that type's own errors.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -64,16 +64,11 @@ bool bear_mark_of(const Trials& trials, Dtype type) {
 /// How a user would declare arithmetic in `type`, given what the outputs are.
 std::optional<Contract> declaration(const Trials& trials, Dtype type) {
   const Contract& promised = trials[0]->contract;
-  const auto all_outputs = [&](auto holds_for) {
-    return std::ranges::all_of(trials,
-                               [&](const auto& trial) { return holds_for(trial->reply.output.cells()); });
-  };
-  const bool is_stored = type != Dtype::kTf32 && all_outputs([&](auto cells) { return holds(type, cells); });
-  const bool rounded = promised.is_rounded() && all_outputs([](auto cells) {
-                         return std::ranges::all_of(cells, [](double x) {
-                           return std::abs(x - to_four_decimals(x)) <= 0x1p-22 * std::abs(x);
+  const bool is_stored = type != Dtype::kTf32 && std::ranges::all_of(trials, [&](const auto& trial) {
+                           return holds(type, trial->reply.output.cells());
                          });
-                       });
+  const bool rounded = std::ranges::all_of(
+      trials, [](const auto& trial) { return looks_rounded(trial->reply.output, Dtype::kFloat32); });
   if (is_stored || type == Dtype::kFloat32) return Contract{type, rounded};
   if (promised.storage() > Dtype::kFloat32) return std::nullopt;
   return Contract{Dtype::kFloat32, rounded, type};
@@ -97,19 +92,19 @@ std::vector<Contract> narrower_contracts(const Trials& wrong_values) {
 
 bool fit_precision(const Trials& wrong_values, Diagnosis& diagnosis) {
   diagnosis.looser = narrower_contracts(wrong_values);
-  Dtype type = Dtype::kFloat32;
-  if (!diagnosis.looser.empty()) {
-    type = diagnosis.looser[0].arithmetic();
-  } else {
+  std::vector<std::string_view> types;
+  for (const Contract& contract : diagnosis.looser) types.push_back(traits(contract.arithmetic()).name);
+  if (types.empty()) {
     // One step in float32 leaves no mark that can be worked out, but few other slips have just that size.
     constexpr double kLeastUsed = 0.01;  // Arbitrary.
     const Contract& promised = wrong_values[0]->contract;
     if (promised.arithmetic() != Dtype::kFloat64) return false;
-    const double used = most_used_under(wrong_values, {type, promised.is_rounded()});
+    const double used = most_used_under(wrong_values, {Dtype::kFloat32, promised.is_rounded()});
     if (used < kLeastUsed || used > 1) return false;
+    types.push_back(traits(Dtype::kFloat32).name);
   }
   diagnosis.add("narrow-precision",
-                fmt::format("the outputs are right only to {}'s precision", traits(type).name));
+                fmt::format("the outputs are right only to the precision of {}", fmt::join(types, " or ")));
   return true;
 }
 

@@ -1,6 +1,7 @@
 #include "judge/model.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "judge/attention_noise.hpp"
 #include "resampler/execution.hpp"
@@ -47,8 +48,22 @@ struct Model::Run {
     for (double& x : matrix.cells()) x = wiring.store(x);
   }
 
-  Noisy product(const Noisy& a, const Noisy& b) const {
-    return noisy() ? model.noise_.product(a, b.value, b.sigma, b.shrinkage)
+  /// The size at which the sums over keys run if they are taken as (P C) Wv, where Wv may then cancel them.
+  Matrix size_of_mixed_context(const Matrix& weights, size_t head) const {
+    Matrix sizes(weights.rows(), shape.head_width);
+    for (size_t i = 0; i < sizes.rows(); ++i) {
+      const auto row = weights.row(i);
+      const double concentration = std::inner_product(row.begin(), row.end(), row.begin(), 0.0);
+      for (size_t j = 0; j < sizes.cols(); ++j) {
+        const size_t col = head * shape.head_width + j;
+        sizes(i, j) = std::sqrt(model.value_terms_(0, col) + concentration * model.value_terms_(1, col));
+      }
+    }
+    return sizes;
+  }
+
+  Noisy product(const Noisy& a, const Noisy& b, const Matrix& start = {}) const {
+    return noisy() ? model.noise_.product(a, b.value, b.sigma, b.shrinkage, start)
                    : Noisy{matrix_product(a.value, b.value)};
   }
 
@@ -130,7 +145,7 @@ struct Model::Run {
             model.noise_.dtype == Dtype::kFloat16) {  // Only there are small weights lost to underflow.
           p.sigma = entrywise([&](double x) { return std::min(std::abs(x), model.noise_.floor); }, p.value);
         }
-        const Noisy mean = product(p, values);
+        const Noisy mean = product(p, values, noisy() ? size_of_mixed_context(p.value, head) : Matrix());
         paste(mean.value, heads.value, first, head * shape.head_width);
         if (visit) visit({head, first, s.value, p.value, values.value, mean.value});
         if (!noisy()) continue;
@@ -188,6 +203,17 @@ Model::Model(const Case& arguments, Dtype dtype, Detail most_detail) : arguments
   q_ = project(input(arguments.latents, most_detail), arguments.wq, most_detail);
   k_ = project(context, arguments.wk, most_detail);
   v_ = project(context, arguments.wv, most_detail);
+  if (most_detail == kValues) return;
+  Matrix moments(2, context.value.cols());
+  const double share = 1 / real(context.value.rows());
+  for (size_t key = 0; key < context.value.rows(); ++key) {
+    for (size_t col = 0; col < moments.cols(); ++col) {
+      moments(0, col) += share * context.value(key, col);
+      moments(1, col) += share * context.value(key, col) * context.value(key, col);
+    }
+  }
+  for (double& mean : moments.row(0)) mean *= mean;
+  value_terms_ = matrix_product(moments, entrywise(std::multiplies(), arguments.wv, arguments.wv));
 }
 
 Noisy Model::input(const Matrix& matrix, Detail detail) const {

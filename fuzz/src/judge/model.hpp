@@ -44,6 +44,8 @@ class Model {
   const Case& arguments_;
   Noise noise_;
   Noisy q_, k_, v_;
+  /// For each column of V, the sum of its terms' squares: for the mean key, and as a mean over the keys.
+  Matrix value_terms_;
 };
 
 /// Turns scores into weights.

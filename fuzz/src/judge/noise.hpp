@@ -29,8 +29,8 @@ struct Noise {
   /// What converting an input to the type changes: nothing, if the type holds it.
   Matrix conversion_error(const Matrix& input) const;
 
-  /// The stored product a b, where b has the noise and shrinkage given. Its sums may start from `start`,
-  /// which is not part of the result.
+  /// The stored product a b, where b has the noise and shrinkage given. Its sums may run larger by `start`,
+  /// which is not part of the result, as when they start from the residual.
   Noisy product(const Noisy& a, const Matrix& b, const Matrix& b_sigma, double b_shrinkage = 0,
                 const Matrix& start = {}) const;
 

@@ -92,11 +92,16 @@ const std::vector<Matrix>& WholeOutputTest::controls() const {
   const std::optional<Model> own = converted == model_.arguments()
                                        ? std::nullopt
                                        : std::make_optional<Model>(converted, noise.dtype, Model::kValues);
+  // In float32 a sum that truncates errs far more than storing it does, so the grid is made that coarse.
+  const double splitter = 1 + std::exp2(std::ceil(std::log2(model_.score_shrinkage() / 0x1p-53)));
+  const auto round = [&](double x) {
+    return noise.is_narrow() ? rounded_to(noise.dtype, x) : x * splitter - (x * splitter - x);  // Veltkamp's.
+  };
   std::vector<Matrix> controls(kGrids + 1);
   const auto run_control = [&](size_t index, size_t /*worker*/) {
     const double stretch = std::exp2(real(index % kGrids) / kGrids);  // Grid 0 is the type's own.
     Wiring wiring(converted.shape());
-    wiring.store = [&](double x) { return rounded_to(noise.dtype, x * stretch) / stretch; };
+    wiring.store = [&](double x) { return round(x * stretch) / stretch; };
     wiring.stored_stages = kAllStages;
     if (index == kGrids) {  // The last one loses the weights that an accumulator can swallow.
       wiring.store = [&](double p) { return p < kSwallowedWeight * noise.sum_unit ? 0 : p; };
@@ -154,8 +159,10 @@ std::optional<Bias> WholeOutputTest::test(Bias::Kind kind, const Regression& reg
 std::optional<Bias> WholeOutputTest::test_mistake(Bias::Kind kind, const Matrix& mistaken,
                                                   const Matrix& errors) const {
   const Regression regression(weights(), errors_of(mistaken), {&attention_, &expected_.values, &slope()});
-  return regression.coefficient(errors) > 0 ? test(kind, regression, errors, kLeastShareOfAMistake)
-                                            : std::nullopt;
+  const double share = regression.coefficient(errors);
+  return share > 0 && share < 1 / kLeastShareOfAMistake
+             ? test(kind, regression, errors, kLeastShareOfAMistake)
+             : std::nullopt;
 }
 
 Regression WholeOutputTest::along_scale() const {

@@ -62,7 +62,8 @@ std::string faults_text(const Coverage& coverage) {
   std::vector<std::string> unseen = coverage.hidden_mistakes;
   if (!unseen.empty()) unseen = {fmt::format("some form of {}", fmt::join(unseen, ", "))};
   if (coverage.scale_error) {
-    failing.push_back(fmt::format("a scale off by {:.2g}% at every size", 100 * *coverage.scale_error));
+    failing.push_back(fmt::format("a scale off by {:.2g}%{}", 100 * *coverage.scale_error,
+                                  coverage.largest_shapes.size() > 1 ? " at every size" : ""));
   } else {
     unseen.emplace_back("a wrong scale");
   }

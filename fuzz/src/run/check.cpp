@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "cases/demand.hpp"
 #include "diagnose/history.hpp"
 #include "run/counterexample.hpp"
 #include "run/sending.hpp"
