@@ -2,8 +2,8 @@
 
 #include <cfenv>
 
+#include "properties.hpp"
 #include "resampler/golden.hpp"
-#include "resampler/properties.hpp"
 #include "resampler/proven.hpp"
 #include "resampler/reference.hpp"
 #include "resampler/simd.hpp"
@@ -16,9 +16,17 @@
 namespace resampler {
 namespace {
 
-TEST(Engines, AgreeOnArbitraryCases) {
-  const auto failure = fuzz_engines(7, 250);
-  EXPECT_FALSE(failure) << failure->message << "\n" << format_case(failure->arguments);
+RC_GTEST_PROP(Engines, AgreeOnEveryTargetAndInBothOrders, ()) {
+  const Case c = tagged_case("heads");
+  RC_ASSERT(engines_agree(c, *rc::gen::elementOf(std::array<size_t, 5>{kMaxKeyBlock, 1, 3, 8, 17})) == "");
+}
+
+RC_GTEST_PROP(Fast, StaysWithinItsBoundOfTheReference, ()) {
+  RC_ASSERT(agrees_with_reference([](const Case& c) { return fast_forward(c); }, tagged_case("twist")) == "");
+}
+
+RC_GTEST_PROP(Fast, ObeysTheLaws, ()) {
+  RC_ASSERT(obeys_laws([](const Case& c) { return fast_forward(c); }, tagged_case("feats")) == "");
 }
 
 TEST(Engines, AgreeOnTheGoldens) {

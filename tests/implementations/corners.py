@@ -9,6 +9,7 @@ import math
 import re
 
 import numpy as np
+
 from wrong import STORAGE, Correct, Masked, Online, pad_keys, row_max, through
 
 FLOATS = ("float64", "float32", "float16", "bfloat16")

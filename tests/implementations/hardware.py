@@ -60,7 +60,7 @@ class AutocastHalf(AutocastBfloat):
 
 @listed
 class TruncatesFromTheResidual(Hardware):
-    """Every addition truncates, four terms at a time in long sums, and the last sum starts from the latents."""
+    """Every addition truncates, in groups in long sums, and the last sum starts from the latents."""
 
     def dot(self, a, b, start=0.0):
         total = np.zeros((*a.shape[:-1], b.shape[-1])) + start

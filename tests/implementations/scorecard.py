@@ -15,12 +15,23 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # One 
 import torch
 
 import resampler_oracle as oracle
+from corners import CORNERS
 from correct import CORRECT
+from hardware import HARDWARE
+from kernels import KERNELS
 from naming import acceptable_names, dtype_of
+from unusual import UNUSUAL
 from wrong import MODES, WRONG
 
 # latents, feats, d, heads: what a careful hand-written test would try.
 USUAL_SHAPES = [(4, 16, 32, 4), (16, 257, 256, 4), (64, 256, 512, 8), (33, 1000, 128, 2)]
+
+EXAMPLES = f"{len(KERNELS)} examples that are easy to misjudge"
+SETS = {
+    f"{len(CORNERS)} wrong only where large sizes meet": CORNERS,
+    f"{len(UNUSUAL)} correct, with unusual arithmetic": UNUSUAL,
+    f"{len(HARDWARE)} correct, as accelerators compute": HARDWARE,
+}
 
 
 def usual_rules_pass(run, mode, seed):
@@ -78,16 +89,50 @@ def score_correct(job):
     }
 
 
+def score_verdict(job):
+    """For the sets on which only the verdict is scored, and that a name is not wrong."""
+    name, mode, seed, title = job
+    if name in KERNELS:
+        forward, _, right, cause = KERNELS[name]
+        report = oracle.check(forward, mode, seed, arrays="torch", save_dir=None)
+    else:
+        kernel = SETS[title][name]
+        right, cause = "fail" if name in CORNERS else "pass", None
+        compute = getattr(kernel, "compute", None)
+        report = oracle.check(kernel(mode), mode, seed, compute=compute, arrays=True, save_dir=None)
+    is_right = report.verdict == right and (cause is None or set(report.mistakes) <= {cause})
+    return {"job": job, "right": is_right, "used": report.allowance_used, "text": str(report)[:500]}
+
+
+def verdict_jobs(seeds):
+    jobs = [(name, KERNELS[name][1], seed, EXAMPLES) for name in KERNELS for seed in seeds]
+    for title, kernels in SETS.items():
+        runs = [(name, mode) for name, kernel in kernels.items() for mode in kernel.modes]
+        jobs += [(name, mode, seeds[turn % len(seeds)], title) for turn, (name, mode) in enumerate(runs)]
+    return jobs
+
+
+def report_verdicts(results):
+    def of_set(title):
+        return lambda rs: share([r for r in rs if r["job"][3] == title], lambda r: r["right"])
+
+    print_table("right verdicts", results, {title: of_set(title) for title in (EXAMPLES, *SETS)}, MODES[1:])
+    print(f"most allowance used: {max(r['used'] for r in results):.0%}")
+    for result in results:
+        if not result["right"]:
+            print("wrong verdict:", result["job"], result["text"])
+    return all(result["right"] for result in results)
+
+
 def share(results, holds):
-    return f"{sum(map(holds, results))} / {len(results)}"
+    return f"{sum(map(holds, results))} / {len(results)}" if results else "-"
 
 
-def print_table(title, results, rows):
-    print(f"\n| {title} | {' | '.join(MODES)} |\n" + "|---" * (1 + len(MODES)) + "|")
+def print_table(title, results, rows, modes=MODES):
+    print(f"\n| {title} | {' | '.join(modes)} |\n" + "|---" * (1 + len(modes)) + "|")
     for label, cell in rows.items():
-        print(
-            f"| {label} | {' | '.join(cell([r for r in results if r['job'][1] == mode]) for mode in MODES)} |"
-        )
+        cells = (cell([r for r in results if r["job"][1] == mode]) for mode in modes)
+        print(f"| {label} | {' | '.join(cells)} |", flush=True)
 
 
 def by_rule(index, passes):
@@ -162,6 +207,7 @@ def main():
         if options.only in n
         for mode in MODES
     ]
+    verdicts = [job for job in verdict_jobs(seeds) if options.only in job[0]]
     with multiprocessing.Pool(
         len(os.sched_getaffinity(0)), pin_to_a_core, [multiprocessing.Value("i")]
     ) as pool:
@@ -169,7 +215,8 @@ def main():
         all_passed = not (correct and options.cases) or report_correct(
             pool.map(score_correct, correct, chunksize=1)
         )
-    sys.exit(0 if all_caught and all_passed else 1)
+        all_right = not verdicts or report_verdicts(pool.map(score_verdict, verdicts, chunksize=1))
+    sys.exit(0 if all_caught and all_passed and all_right else 1)
 
 
 if __name__ == "__main__":

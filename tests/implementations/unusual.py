@@ -8,6 +8,7 @@ import math
 import re
 
 import numpy as np
+
 from wrong import Correct, Online, row_max
 
 FLOATS = ("float64", "float32", "float16", "bfloat16")

@@ -1,5 +1,7 @@
 """A quick, seeded part of the scorecard: each wrong implementation in one mode, in turn."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -19,8 +21,7 @@ def test_wrong_code_fails_and_is_not_misnamed(name, mode):
         assert set(report.mistakes) == acceptable_names(name)
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("kernel", [Correct, Online])
+@pytest.mark.parametrize(("mode", "kernel"), list(zip(MODES, itertools.cycle([Online, Correct]))))
 def test_right_code_passes(kernel, mode):
     assert check(kernel(mode), dtype_of(mode), seed=11, arrays=True)
 

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "resampler/properties.hpp"
+#include "properties.hpp"
 #include "support.hpp"
 
 namespace resampler {
@@ -55,12 +55,10 @@ TEST(Reference, NamesANonFiniteInput) {
             "feats[0][0]: NaN is not a finite number");
 }
 
-TEST(Reference, ObeysTheLawsDigitForDigit) {
-  const auto failure = find_failure(1, 60, [](const Case& c, size_t) -> std::string {
-    if (refusal([&] { reference_answer(c); }) != "no error") return {};
-    return obeys_laws([](const Case& changed) { return reference_answer(changed).values; }, c, true);
-  });
-  EXPECT_FALSE(failure) << failure->message;
+RC_GTEST_PROP(Reference, ObeysTheLawsDigitForDigit, ()) {
+  const Case c = tagged_case("head width");
+  RC_PRE(refusal([&] { reference_answer(c); }) == "no error");
+  RC_ASSERT(obeys_laws([](const Case& changed) { return reference_answer(changed).values; }, c, true) == "");
 }
 
 }  // namespace

@@ -10,11 +10,14 @@ using Floats = resampler::Grid<float>;
 
 template <class Rows>
 Floats times(const Rows& x, const Matrix& w) {
-  return resampler::tabulate(x.rows(), w.cols(), [&](size_t i, size_t j) {
-    float sum = 0;
-    for (size_t k = 0; k < w.rows(); ++k) sum += static_cast<float>(x(i, k)) * static_cast<float>(w(k, j));
-    return sum;
-  });
+  Floats product(x.rows(), w.cols());
+  for (size_t i = 0; i < x.rows(); ++i) {
+    for (size_t k = 0; k < w.rows(); ++k) {
+      const auto factor = static_cast<float>(x(i, k));
+      for (size_t j = 0; j < w.cols(); ++j) product(i, j) += factor * static_cast<float>(w(k, j));
+    }
+  }
+  return product;
 }
 
 Matrix my_forward(const Case& c) {

@@ -18,7 +18,7 @@ struct Coverage {
   ClassesMet pairs, triples;
   std::vector<Shape> largest_shapes;  ///< None is as large as another in every size. The dearest comes first.
 
-  /// A scale that is off by this share either way, at every size, would have failed.
+  /// A scale that is off by this share either way, in all cases, would have failed.
   std::optional<double> scale_error;
   /// So would the loss of this many keys at either end of the feats or the latents, with `most_keys` keys.
   std::optional<size_t> lost_keys;

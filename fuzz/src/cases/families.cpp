@@ -150,9 +150,9 @@ constexpr size_t kProfilesByHead = 10;
 /// on through the list.
 void by_head(Draft& d) {
   const Profile random{0, [](size_t) { return 0; }, 3};
-  const std::array<Profile, kProfilesByHead> all{needles(d),     random,        ramp(d, 6),    heavy_first(d),
-                                                 falling(d),     needles(d),    jump(d, 1500), random,
-                                                 level_at(-2e4), level_at(1500)};
+  const std::array<Profile, kProfilesByHead> all{needles(d),     random,     ramp(d, 6),    heavy_first(d),
+                                                 falling(d),     needles(d), jump(d, 1500), random,
+                                                 level_at(-2e4), raised(d)};
   std::vector<Profile> profiles(all.begin(), all.end());
   std::ranges::rotate(profiles, profiles.begin() + static_cast<int>(d.level * d.shape.heads % all.size()));
   set_scores(d, profiles);

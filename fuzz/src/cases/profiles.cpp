@@ -113,6 +113,12 @@ Profile heavy_first(const Draft& d) {
   return {gap, [](size_t key) { return key == 0 ? 0 : -1; }, 0.25, 2};
 }
 
+Profile raised(const Draft& d) {
+  return {kPastExp,
+          [last = d.shape.keys() - 1](size_t key) { return key == last || key == last / 2 ? 1 : 0.5; }, 1,
+          -0.75};
+}
+
 Profile level_at(double score) {
   return {std::abs(score), [=](size_t) { return score < 0 ? -1 : 1; }};
 }

@@ -35,6 +35,8 @@ Profile jump(const Draft& d, double height);
 Profile falling(const Draft& d);
 /// One heavy key, then a tail with other values, whose tiles a running sum in a 16-bit type would swallow.
 Profile heavy_first(const Draft& d);
+/// Every score is high, and a few keys with other values are twice as high. A cap on scores levels them.
+Profile raised(const Draft& d);
 /// Every score is about the same.
 Profile level_at(double score);
 

@@ -2,6 +2,8 @@
 // each for sizes that must meet in one case, and then a few shapes that meet them all.
 #include "cases/shapes.hpp"
 
+#include <bit>
+
 #include "cases/dimensions.hpp"
 #include "cases/draw.hpp"
 
@@ -29,6 +31,13 @@ void add_first_possible(Demands& all, const Demands& alternatives, const ShapeLi
   const auto found = std::ranges::find_if(
       alternatives, [&](const Demand& demand) { return demand.cheapest_shape(limits).has_value(); });
   if (found != alternatives.end()) all.push_back(*found);
+}
+
+Demand exactly(const Shape& shape) {
+  return {.latents = Band::only(shape.latents),
+          .feats = Band::only(shape.feats),
+          .heads = Band::only(shape.heads),
+          .head_width = Band::only(shape.head_width)};
 }
 
 Demands each_size_once() {
@@ -97,6 +106,8 @@ Demands far_corners(const ShapeLimits& limits) {
                                                    {133, 145, 3, 128},
                                                    {4, 4203, 16, 16},
                                                    {4, 16'501, 2, 64},
+                                                   {64, 4203, 2, 64},
+                                                   {64, 141, 16, 96},
                                                    {17, 66'051, 1, 8},
                                                    // With none, in the keys or in the feats.
                                                    {128, 1024, 4, 64},
@@ -107,12 +118,36 @@ Demands far_corners(const ShapeLimits& limits) {
   Demands demands;
   for (const auto& [latents, keys, heads, head_width] : corners) {
     const Shape shape = nearest_shape(limits, latents, keys, heads, head_width);
-    if (work(shape) > kMostWork) continue;
-    demands.push_back({.latents = Band::only(shape.latents),
-                       .feats = Band::only(shape.feats),
-                       .heads = Band::only(shape.heads),
-                       .head_width = Band::only(shape.head_width)});
+    if (work(shape) <= kMostWork) demands.push_back(exactly(shape));
   }
+  return demands;
+}
+
+/// The largest named shape either fills its tiles or has a remainder, and a kernel has a path for each. So it
+/// also comes with slightly fewer feats or latents, where the limits allow those.
+Demands beside_the_largest(const ShapeLimits& limits) {
+  constexpr size_t kTile = 128;  // A multiple of the usual tiles.
+  constexpr size_t kSmallestTile = 8;
+  const auto largest = [](const std::optional<Sizes>& sizes, size_t usual) {
+    return sizes ? sizes->most() : usual;
+  };
+  const Shape top{largest(limits.latents, 3), largest(limits.feats, 141), 0, largest(limits.heads, 2),
+                  largest(limits.head_width, 32)};
+  Demands demands;
+  const auto add = [&](size_t fewer_latents, size_t fewer_feats) {
+    if (fewer_latents >= top.latents || fewer_feats >= top.feats) return;
+    demands.push_back(
+        exactly({top.latents - fewer_latents, top.feats - fewer_feats, 0, top.heads, top.head_width}));
+  };
+  if (limits.feats) {
+    add(0, top.feats % kTile);
+    add(0, top.keys() % kTile);
+    size_t fewer = 0;
+    while ((top.feats - fewer) % kSmallestTile == 0 || (top.keys() - fewer) % kSmallestTile == 0) ++fewer;
+    add(0, fewer);
+  }
+  if (limits.latents)
+    add(top.latents % kSmallestTile == 0 ? 1 : top.latents % std::min(kTile, std::bit_floor(top.latents)), 0);
   return demands;
 }
 
@@ -170,6 +205,7 @@ Demands unnamed_demands(const SuiteOptions& options) {
   append(demands, named_with_each_class(limits));
   if (is_kernel) append(demands, model_wide(limits));
   if (is_kernel) append(demands, far_corners(limits));
+  if (is_kernel) append(demands, beside_the_largest(limits));
   return demands;
 }
 

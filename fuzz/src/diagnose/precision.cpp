@@ -35,8 +35,11 @@ bool bear_errors_of(const Trials& trials, const std::function<Matrix(const Trial
   double entries = 0;
   for (const auto& trial : trials) {
     const Matrix& truth = trial->expected.values;
-    const Matrix mark = entrywise(std::minus(), emulate(*trial), truth);
-    const Matrix errors = entrywise(std::minus(), trial->reply.output, truth);
+    const auto error = [&](double x, double right) {
+      return trial->contract.is_rounded() ? to_four_decimals(x) - to_four_decimals(right) : x - right;
+    };
+    const Matrix mark = entrywise(error, emulate(*trial), truth);
+    const Matrix errors = entrywise(error, trial->reply.output, truth);
     const Matrix ones(truth.rows(), truth.cols(), 1.0);
     // Each case counts by its entries, whatever the size of its errors.
     const double size = weighted_dot(ones, errors, errors) + weighted_dot(ones, mark, mark);
@@ -52,24 +55,30 @@ bool bear_errors_of(const Trials& trials, const std::function<Matrix(const Trial
   return std::abs(coefficient - 1) < kMostDeparture && coefficient > kStandardErrors * std::sqrt(variance);
 }
 
+bool are_stored_in(const Trials& trials, Dtype type) {
+  return type != Dtype::kTf32 &&
+         std::ranges::all_of(trials, [&](const auto& t) { return holds(type, t->reply.output.cells()); });
+}
+
 bool bear_mark_of(const Trials& trials, Dtype type) {
+  // Float32's sums err as much as its operands, which blurs the mark, but no double is a float32 by chance.
+  if (type == Dtype::kFloat32 && are_stored_in(trials, type)) return true;
+  const auto in_operands = [&](Rounding rounding) {
+    return bear_errors_of(trials,
+                          [&](const Trial& t) { return with_rounded_operands(t.model, type, rounding); });
+  };
   const auto round = [=](double x) { return rounded_to(type, x); };
-  const auto truncate = [=](double x) { return truncated_to(type, x); };
-  return bear_errors_of(trials, [&](const Trial& t) { return with_rounded_operands(t.model, round); }) ||
+  return in_operands(Rounding::kNearest) ||
          bear_errors_of(trials, [&](const Trial& t) { return entrywise(round, t.expected.values); }) ||
-         (type == Dtype::kTf32 &&
-          bear_errors_of(trials, [&](const Trial& t) { return with_rounded_operands(t.model, truncate); }));
+         (type == Dtype::kTf32 && in_operands(Rounding::kTowardZero));
 }
 
 /// How a user would declare arithmetic in `type`, given what the outputs are.
 std::optional<Contract> declaration(const Trials& trials, Dtype type) {
   const Contract& promised = trials[0]->contract;
-  const bool is_stored = type != Dtype::kTf32 && std::ranges::all_of(trials, [&](const auto& trial) {
-                           return holds(type, trial->reply.output.cells());
-                         });
   const bool rounded = std::ranges::all_of(
       trials, [](const auto& trial) { return looks_rounded(trial->reply.output, Dtype::kFloat32); });
-  if (is_stored || type == Dtype::kFloat32) return Contract{type, rounded};
+  if (are_stored_in(trials, type) || type == Dtype::kFloat32) return Contract{type, rounded};
   if (promised.storage() > Dtype::kFloat32) return std::nullopt;
   return Contract{Dtype::kFloat32, rounded, type};
 }

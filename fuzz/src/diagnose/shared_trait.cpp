@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "diagnose/diagnose.hpp"
 
@@ -54,7 +55,9 @@ std::string shared_trait(std::span<const Outcome> outcomes) {
   std::vector<Outcome> failures;
   std::ranges::copy_if(outcomes, std::back_inserter(failures),
                        [](const Outcome& o) { return o.symptom != Trial::kNone; });
-  if (failures.size() < 2) return {};
+  std::set<std::string> shapes;
+  for (const Outcome& failure : failures) shapes.insert(describe(failure.shape));
+  if (shapes.size() < 2) return {};
   std::vector<Trait> traits;
   for (const Measure& measure : kMeasures) add_size_traits(traits, measure, failures);
   traits.push_back({"only with more latents than feats",
@@ -68,7 +71,8 @@ std::string shared_trait(std::span<const Outcome> outcomes) {
   traits.push_back(
       {fmt::format("only on '{}' inputs", family), [=](const Outcome& o) { return o.family == family; }});
 
-  // The rarest trait that all failures have, if chance would not give it to them.
+  // The rarest trait that all failures have, if chance would not give it to them. The first shape chose the
+  // trait, so only the others are evidence.
   const Trait* best = nullptr;
   auto fewest = std::ssize(outcomes);
   for (const Trait& trait : traits) {
@@ -77,9 +81,10 @@ std::string shared_trait(std::span<const Outcome> outcomes) {
     best = &trait;
     fewest = count;
   }
-  const double chance = std::pow(static_cast<double>(fewest) / static_cast<double>(outcomes.size()),
-                                 static_cast<double>(failures.size()));
-  return best != nullptr && chance < 0.002 ? best->text : "";
+  const double chance =
+      std::pow(static_cast<double>(fewest) / static_cast<double>(outcomes.size()), real(shapes.size() - 1));
+  constexpr double kMostChance = 0.002;  // Arbitrary.
+  return best != nullptr && chance < kMostChance ? best->text : "";
 }
 
 }  // namespace resampler

@@ -11,6 +11,7 @@ namespace {
 /// For each key j, with D_j the output's move when it is lost: <errors, D_j>, and roughly <D_j, D_j>.
 struct KeyEvidence {
   std::vector<double> agreement, squared_length;
+  std::vector<double> score_size;  ///< Times squared_length.
 };
 
 // Losing key j moves a head's output o by about p_j (o - v_j). The errors are taken back through Wo, so that
@@ -20,7 +21,8 @@ KeyEvidence weigh_keys(const Model& model, const Matrix& errors, const Matrix& w
   const Matrix& wo = model.arguments().wo;
   const Matrix pull = matrix_product(wo, transposed(entrywise(std::multiplies(), errors, weights)));
   const Matrix head_weights = matrix_product(entrywise(std::multiplies(), wo, wo), transposed(weights));
-  KeyEvidence evidence{std::vector<double>(shape.keys()), std::vector<double>(shape.keys())};
+  const std::vector<double> zeros(shape.keys());
+  KeyEvidence evidence{zeros, zeros, zeros};
   model.visit_heads([&](const HeadBlock& block) {
     const size_t rows = block.output.rows();
     const size_t width = shape.head_width;
@@ -47,7 +49,9 @@ KeyEvidence weigh_keys(const Model& model, const Matrix& errors, const Matrix& w
       for (size_t i = 0; i < rows; ++i) {
         const double p = block.weights(i, key);
         evidence.agreement[key] += p * (along_output[i] - along_values(key, i));
-        evidence.squared_length[key] += p * p * mean_weight[i] * spread;
+        const double squared_length = p * p * mean_weight[i] * spread;
+        evidence.squared_length[key] += squared_length;
+        evidence.score_size[key] += squared_length * std::abs(block.scores(i, key));
       }
     }
   });
@@ -56,20 +60,36 @@ KeyEvidence weigh_keys(const Model& model, const Matrix& errors, const Matrix& w
 
 }  // namespace
 
-// A head's output moves by the sum of p_j (s_j - mean s) v_j.
-Matrix scale_slope(const Model& model) {
+// A head's output moves by the sum of p_j (s_j - mean s) v_j. Errors e_j in the scores look like a scale
+// error of sum p_j (s_j - mean s) e_j / sum p_j (s_j - mean s)^2.
+ScaleSlope scale_slope(const Model& model) {
   const Shape shape = model.arguments().shape();
   Matrix heads(shape.latents, shape.inner());
+  Matrix mimicry(shape.latents, shape.heads);
+  double free_weights = 0;
   model.visit_heads([&](const HeadBlock& block) {
     Matrix moves = block.weights;
     for (size_t i = 0; i < moves.rows(); ++i) {
       const auto scores = block.scores.row(i);
       const double mean = std::inner_product(scores.begin(), scores.end(), moves.row(i).begin(), 0.0);
-      for (size_t key = 0; key < scores.size(); ++key) moves(i, key) *= scores[key] - mean;
+      const auto weights = block.weights.row(i);
+      free_weights += 1 / std::inner_product(weights.begin(), weights.end(), weights.begin(), 0.0) - 1;
+      double worst = 0;
+      double variance = 0;
+      for (size_t key = 0; key < scores.size(); ++key) {
+        moves(i, key) *= scores[key] - mean;
+        worst += std::abs(moves(i, key) * scores[key]);
+        variance += moves(i, key) * (scores[key] - mean);
+      }
+      mimicry(block.first_row + i, block.head) = variance > 0 ? worst / variance : 0;
     }
     paste(matrix_product(moves, block.values), heads, block.first_row, block.head * shape.head_width);
   });
-  return matrix_product(heads, model.arguments().wo);
+  const Matrix mimicked = tabulate(heads.rows(), heads.cols(), [&](size_t i, size_t col) {
+    return heads(i, col) * mimicry(i, col / shape.head_width);
+  });
+  return {matrix_product(heads, model.arguments().wo), matrix_product(mimicked, model.arguments().wo),
+          free_weights};
 }
 
 Wiring KeyRun::dropped_from(const Shape& shape) const {
@@ -98,14 +118,22 @@ KeyRun likeliest_lost_keys(const Model& model, const Matrix& errors, const Matri
   // will find. Arbitrary: under 3 it has no chance of reaching 8.
   constexpr double kLeastGain = 3 * 3;
   const double variance = weighted_dot(weights, errors, errors) / real(errors.cells().size());
-  return best_gain > kLeastGain * variance ? best : KeyRun{};
+  if (!(best_gain > kLeastGain * variance)) return {};
+  const auto over_run = [&](const std::vector<double>& xs) {
+    return std::accumulate(&xs[best.first], &xs[best.end - 1] + 1, 0.0);
+  };
+  best.score_size = over_run(evidence.score_size) / over_run(evidence.squared_length);
+  return best;
 }
 
-Matrix with_rounded_operands(const Model& model, const std::function<double(double)>& round) {
+Matrix with_rounded_operands(const Model& model, Dtype type, Rounding rounding) {
+  const bool truncates = rounding == Rounding::kTowardZero;
+  const auto round = [=](double x) { return truncates ? truncated_to(type, x) : rounded_to(type, x); };
   Wiring wiring(model.arguments().shape());
   wiring.rewrite = [&](Case& c) { c = mapped(std::move(c), round); };
   wiring.store = round;
-  wiring.stored_stages = kProjections;
+  // Kernels differ in which numbers stand for the weights and the heads, but truncation shrinks any of them.
+  wiring.stored_stages = truncates ? kProjections | kProbabilities | kHeads : kProjections;
   const Matrix rounded = model.predict(wiring, Model::kValues).values;
   // The residual is no operand.
   return entrywise([&](double x, double latent) { return x - round(latent) + latent; }, rounded,

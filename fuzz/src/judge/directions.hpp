@@ -5,12 +5,21 @@
 
 namespace resampler {
 
-/// The derivative of the output by the logarithm of the scale.
-Matrix scale_slope(const Model& model);
+struct ScaleSlope {
+  Matrix slope;  ///< The derivative of the output by the logarithm of the scale.
+  /// The same, with each head's share times the scale error that its scores can mimic if each is off by its
+  /// own size. That is large where the scores lie close together and far from 0.
+  Matrix mimicked;
+  /// How many attention weights can err apart from each other: a row that k keys share evenly has k - 1.
+  double free_weights = 0;
+};
+
+ScaleSlope scale_slope(const Model& model);
 
 /// Keys `first` to `end` - 1 of [feats; latents].
 struct KeyRun {
   size_t first = 0, end = 0;
+  double score_size = 0;  ///< The mean size of their scores, where they have weight.
 
   size_t size() const { return end - first; }
   Wiring dropped_from(const Shape& shape) const;
@@ -20,8 +29,10 @@ struct KeyRun {
 /// Empty if none is worth a closer look. Every run is weighed, in about the time of one more pass.
 KeyRun likeliest_lost_keys(const Model& model, const Matrix& errors, const Matrix& weights);
 
-/// The output when the inputs, and then Q, K and V, go through `round`. Whatever else code in a narrow type
-/// does, it makes these very errors.
-Matrix with_rounded_operands(const Model& model, const std::function<double(double)>& round);
+enum class Rounding { kNearest, kTowardZero };
+
+/// The output when the operands of products are rounded to the type. Whatever else code in that type does, it
+/// makes these very errors.
+Matrix with_rounded_operands(const Model& model, Dtype type, Rounding rounding);
 
 }  // namespace resampler

@@ -16,7 +16,7 @@ Trial::Trial(std::string name, Case arguments, const Contract& contract)
       model(this->arguments, contract.arithmetic()),
       correct(model.predict(Wiring(shape), Model::kValuesAndAllowance)),
       expected(expect(this->arguments, contract, correct)),
-      whole_output(model, expected, contract) {}
+      whole_output(model, correct, expected, contract) {}
 
 void Trial::receive(Reply answer) {
   reply = std::move(answer);

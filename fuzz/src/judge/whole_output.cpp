@@ -16,6 +16,8 @@ namespace {
 
 /// Arbitrary: fewer entries give no standard error to rely on.
 constexpr size_t kFewestEntries = 256;
+/// Arbitrary likewise. One weight's error moves a whole row of entries, however wide the row is.
+constexpr double kFewestFreeWeights = 32;
 /// Tuned on PyTorch kernels at model shapes, where correct code stays under 0.1 and a mistake gives 1.
 constexpr double kLeastShareOfAMistake = 0.6;
 /// Derived: the best of all runs among a million keys reaches about 6 by chance.
@@ -25,6 +27,8 @@ constexpr double kStandardErrors = 8;
 constexpr double kScaleRoundings = 4;
 /// Derived likewise: equal weights, their total, its reciprocal and the values may each round one way.
 constexpr double kGainRoundings = 4;
+/// Derived: a score may be stored before it is scaled, and after.
+constexpr double kScoreRoundings = 2;
 /// Tuned on the same kernels, in u^2 of the output: rounding has a bias of that order in any direction.
 constexpr double kLeastVisibleMove = 10;
 
@@ -53,8 +57,10 @@ std::string Bias::text() const {
                      cause, std::min(standard_errors, 9999.0));
 }
 
-WholeOutputTest::WholeOutputTest(const Model& model, const Expectation& expected, const Contract& contract)
+WholeOutputTest::WholeOutputTest(const Model& model, const Prediction& correct, const Expectation& expected,
+                                 const Contract& contract)
     : model_(model),
+      top_scores_(correct.top_scores),
       expected_(expected),
       rounding_(contract.is_rounded() ? 0.5 / kUnitsPerOne : 0),
       attention_(entrywise(std::minus(), expected.values, model.arguments().latents)) {}
@@ -80,8 +86,8 @@ const Matrix& WholeOutputTest::weights() const {
 }
 
 const Matrix& WholeOutputTest::slope() const {
-  if (slope_.cells().empty()) slope_ = scale_slope(model_);
-  return slope_;
+  if (slope_.slope.cells().empty()) slope_ = scale_slope(model_);
+  return slope_.slope;
 }
 
 const std::vector<Matrix>& WholeOutputTest::controls() const {
@@ -124,7 +130,7 @@ const std::vector<Matrix>& WholeOutputTest::controls() const {
 
 double WholeOutputTest::innocent_reach(const Regression& regression, const Matrix& errors, double least,
                                        double enough) const {
-  if (!(regression.squared_length() > 0)) return HUGE_VAL;
+  if (!(regression.squared_length() > 0) || slope_.free_weights < kFewestFreeWeights) return HUGE_VAL;
   if (least > enough) return least;
   double reach = std::max(least, kStandardErrors * regression.standard_error(errors));
   if (reach > enough) return reach;  // Spares the controls, which are most of the cost.
@@ -157,20 +163,31 @@ std::optional<Bias> WholeOutputTest::test(Bias::Kind kind, const Regression& reg
 
 // Correct code is biased along the attention term, the output and the scale, so those are set aside.
 std::optional<Bias> WholeOutputTest::test_mistake(Bias::Kind kind, const Matrix& mistaken,
-                                                  const Matrix& errors) const {
+                                                  const Matrix& errors, double least) const {
   const Regression regression(weights(), errors_of(mistaken), {&attention_, &expected_.values, &slope()});
   const double share = regression.coefficient(errors);
-  return share > 0 && share < 1 / kLeastShareOfAMistake
-             ? test(kind, regression, errors, kLeastShareOfAMistake)
-             : std::nullopt;
+  return share > 0 && share < 1 / kLeastShareOfAMistake ? test(kind, regression, errors, least)
+                                                        : std::nullopt;
 }
 
 Regression WholeOutputTest::along_scale() const {
   return {weights(), slope(), {&attention_, &expected_.values}};
 }
 
-double WholeOutputTest::least_scale_bias() const {
-  return kScaleRoundings * model_.noise().unit + model_.score_shrinkage();
+double WholeOutputTest::least_scale_bias(const Regression& along_scale) const {
+  const double mimicked = kScoreRoundings * std::abs(along_scale.coefficient(slope_.mimicked));
+  return std::max(kScaleRoundings, mimicked) * model_.noise().unit + model_.score_shrinkage();
+}
+
+double WholeOutputTest::least_gain() const {
+  const Shape shape = model_.arguments().shape();
+  double top = 0;
+  for (const double score : top_scores_.cells()) top += std::abs(score) / real(top_scores_.cells().size());
+  // Weights may be exp(log p) with log p stored, or their scores may be the larger numbers. Each step of the
+  // three sums on the way may truncate by an ulp.
+  return (kGainRoundings + std::max(std::log(real(shape.keys())), kScoreRoundings * top)) *
+             model_.noise().unit +
+         2 * model_.noise().sum_unit * real(shape.width + shape.keys() + shape.inner());
 }
 
 // An allowance for sums that truncate grows with d, and at a model's width it would hold TF32's errors too.
@@ -181,9 +198,9 @@ std::optional<Bias> WholeOutputTest::find_tf32(const Matrix& errors) const {
       least_error * least_error * weighted_dot(weights(), attention_, attention_)) {
     return std::nullopt;
   }
-  for (const auto round : {static_cast<double (*)(Dtype, double)>(rounded_to), truncated_to}) {
-    const Matrix mistaken = with_rounded_operands(model_, [=](double x) { return round(Dtype::kTf32, x); });
-    if (auto bias = test_mistake(Bias::kTf32, mistaken, errors)) return bias;
+  for (const Rounding rounding : {Rounding::kNearest, Rounding::kTowardZero}) {
+    const Matrix mistaken = with_rounded_operands(model_, Dtype::kTf32, rounding);
+    if (auto bias = test_mistake(Bias::kTf32, mistaken, errors, kLeastShareOfAMistake)) return bias;
   }
   return std::nullopt;
 }
@@ -198,17 +215,16 @@ std::optional<Bias> WholeOutputTest::find_bias(const Matrix& output) const {
   const Regression scale = along_scale();
   if (const KeyRun lost = likeliest_lost_keys(model_, scale.residuals(errors), weights()); lost.size() > 0) {
     const Matrix mistaken = model_.predict(lost.dropped_from(shape), Model::kValues).values;
-    if (auto bias = test_mistake(Bias::kLostKeys, mistaken, errors)) {
+    // The lost keys' scores may be off one way, and the others' the other way.
+    const double least = std::max(kLeastShareOfAMistake, 2 * kScoreRoundings * noise.unit * lost.score_size);
+    if (auto bias = test_mistake(Bias::kLostKeys, mistaken, errors, least)) {
       bias->lost = lost;
       return bias;
     }
   }
-  if (auto bias = test(Bias::kScale, scale, errors, least_scale_bias())) return bias;
-  // Weights may be exp(log p) with log p stored, and each step of the three sums may truncate by an ulp.
-  const double least_gain = (kGainRoundings + std::log(real(shape.keys()))) * noise.unit +
-                            2 * noise.sum_unit * real(shape.width + shape.keys() + shape.inner());
+  if (auto bias = test(Bias::kScale, scale, errors, least_scale_bias(scale))) return bias;
   return test(Bias::kGain, {weights(), attention_, {&model_.arguments().latents, &slope()}}, errors,
-              least_gain);
+              least_gain());
 }
 
 double WholeOutputTest::least_scale_error(const Matrix& output, double of_interest) const {
@@ -216,7 +232,8 @@ double WholeOutputTest::least_scale_error(const Matrix& output, double of_intere
   const Matrix errors = errors_of(output);
   const Regression regression = along_scale();
   const double own = std::abs(regression.coefficient(errors));
-  const double least = own + innocent_reach(regression, errors, least_scale_bias(), of_interest - own);
+  const double least =
+      own + innocent_reach(regression, errors, least_scale_bias(regression), of_interest - own);
   return least <= of_interest ? least : HUGE_VAL;
 }
 

@@ -24,7 +24,8 @@ struct Bias {
 /// It refers to its arguments, and works out what it needs when first asked.
 class WholeOutputTest {
  public:
-  WholeOutputTest(const Model& model, const Expectation& expected, const Contract& contract);
+  WholeOutputTest(const Model& model, const Prediction& correct, const Expectation& expected,
+                  const Contract& contract);
 
   /// The output must be finite and have the right shape.
   std::optional<Bias> find_bias(const Matrix& output) const;
@@ -33,7 +34,7 @@ class WholeOutputTest {
   /// infinity, also if it is clearly above `of_interest`.
   double least_scale_error(const Matrix& output, double of_interest) const;
 
-  /// See scale_slope.
+  /// See ScaleSlope.
   const Matrix& slope() const;
 
  private:
@@ -42,21 +43,25 @@ class WholeOutputTest {
   const Matrix& weights() const;
   const std::vector<Matrix>& controls() const;
   Regression along_scale() const;
-  double least_scale_bias() const;
+  double least_scale_bias(const Regression& along_scale) const;
+  double least_gain() const;
   /// The most that chance and correct code can give the coefficient, or a lower figure that is above
   /// `enough`.
   double innocent_reach(const Regression& regression, const Matrix& errors, double least,
                         double enough) const;
   std::optional<Bias> test(Bias::Kind kind, const Regression& regression, const Matrix& errors,
                            double least) const;
-  std::optional<Bias> test_mistake(Bias::Kind kind, const Matrix& mistaken, const Matrix& errors) const;
+  std::optional<Bias> test_mistake(Bias::Kind kind, const Matrix& mistaken, const Matrix& errors,
+                                   double least) const;
   std::optional<Bias> find_tf32(const Matrix& errors) const;
 
   const Model& model_;
+  const Matrix& top_scores_;
   const Expectation& expected_;
   double rounding_;
   Matrix attention_;
-  mutable Matrix weights_, slope_;
+  mutable Matrix weights_;
+  mutable ScaleSlope slope_;
   mutable std::vector<Matrix> controls_;
 };
 

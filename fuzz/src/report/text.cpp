@@ -63,7 +63,7 @@ std::string faults_text(const Coverage& coverage) {
   if (!unseen.empty()) unseen = {fmt::format("some form of {}", fmt::join(unseen, ", "))};
   if (coverage.scale_error) {
     failing.push_back(fmt::format("a scale off by {:.2g}%{}", 100 * *coverage.scale_error,
-                                  coverage.largest_shapes.size() > 1 ? " at every size" : ""));
+                                  coverage.largest_shapes.size() > 1 ? " in all cases" : ""));
   } else {
     unseen.emplace_back("a wrong scale");
   }

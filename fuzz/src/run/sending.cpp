@@ -36,7 +36,8 @@ class Pace {
 
   bool explains_a_timeout(const Shape& shape) const {
     constexpr double kLeastSpeed = 1e7;  // Arbitrary: a third of pure Python's multiply-adds in a second.
-    return work(shape) > patience_ * std::max(kLeastSpeed, best_speed_ * kTellingShare);
+    constexpr double kLeastWork = 3e7;   // Arbitrary: a second of pure Python. Less is never too much to ask.
+    return work(shape) > std::max(kLeastWork, patience_ * std::max(kLeastSpeed, best_speed_ * kTellingShare));
   }
 
  private:

@@ -20,20 +20,20 @@ double power_of_ten(Draw& draw, size_t least, size_t most) {
 void cancel(Case& c, Draw& draw) {
   const size_t last = c.latents.cols() - 1;
   if (last == 0) return;
-  const double size = power_of_ten(draw, 3, 40);
+  const double size = power_of_ten(draw, 3, draw.one_in(8) ? 40 : 9);
   for (size_t row = 0; row < c.feats.rows(); ++row) c.feats(row, last) = -(c.feats(row, 0) *= size);
   for (Matrix* weight : {&c.wk, &c.wv}) std::ranges::copy(weight->row(0), weight->row(last).begin());
 }
 
 void enlarge_scores(Case& c, Draw& draw) {
-  scale(c.wq, power_of_ten(draw, 1, draw.one_in(4) ? 200 : 12));
-  scale(c.wk, power_of_ten(draw, 0, draw.one_in(4) ? 200 : 4));
+  scale(c.wq, power_of_ten(draw, 1, draw.one_in(8) ? 200 : 8));
+  scale(c.wk, power_of_ten(draw, 0, draw.one_in(8) ? 200 : 2));
 }
 
 void underflow(Case& c, Draw& draw) {
   const bool values = draw.one_in(2);
   scale(values ? c.wv : c.wk, 1e-20 / power_of_ten(draw, 270, 300));
-  scale(values ? c.wo : c.wq, power_of_ten(draw, 280, 295));
+  scale(values ? c.wo : c.wq, (draw.one_in(8) ? power_of_ten(draw, 280, 295) : power_of_ten(draw, 100, 140)));
 }
 
 /// Tunes two entries of Wo, one after the other, until output[0][0] is 1e-5 to 1e-30 from a boundary.

@@ -10,16 +10,24 @@
 namespace resampler {
 namespace {
 
-/// An implementation of the statement that makes the mistake in its commonest way.
+/// The statement's, unless the mistake can only be made in float16.
+Contract contract_for(const Mistake& mistake) {
+  return mistake.name == "subnormals-flushed" ? Contract{Dtype::kFloat16} : Contract{};
+}
+
+/// An implementation that makes the mistake in its commonest way.
 Matrix mistaken(const Mistake& mistake, const Case& c) {
+  const Contract contract = contract_for(mistake);
   Wiring wiring(c.shape());
-  mistake.variants.front()(wiring, {});
+  mistake.variants.front()(wiring, contract);
   const Matrix values = Model(c, Dtype::kFloat64, Model::kValues).predict(wiring, Model::kValues).values;
+  if (!contract.is_statement()) return values;
   return entrywise([&](double x) { return wiring.finish ? wiring.finish(x) : to_four_decimals(x); }, values);
 }
 
-TEST(Catalogue, EachMistakeHasAGoldenThatExposesIt) {
+TEST(Catalogue, EachMistakeOfTheStatementHasAGoldenThatExposesIt) {
   for (const Mistake& mistake : catalogue()) {
+    if (!contract_for(mistake).is_statement()) continue;
     const auto exposes = [&](const NamedCase& golden) {
       if (!ShapeLimits{}.allows(golden.arguments.shape())) return false;
       const Expectation expected = expect(golden.arguments, {});
@@ -31,8 +39,9 @@ TEST(Catalogue, EachMistakeHasAGoldenThatExposesIt) {
 
 TEST(Catalogue, NoMistakeIsTakenForAnother) {
   const ShapeLimits small{Sizes(1, 5), Sizes(1, 20), Sizes(1, 3), Sizes(1, 4)};
-  const CheckOptions options{.suite = {.cases = 150, .limits = small}, .save_dir = {}, .shrink_seconds = 0};
+  CheckOptions options{.suite = {.cases = 150, .limits = small}, .save_dir = {}, .shrink_seconds = 0};
   for (const Mistake& mistake : catalogue()) {
+    options.suite.contract = contract_for(mistake);
     const Report report = check([&](const Case& c) { return mistaken(mistake, c); }, options);
     EXPECT_EQ(report.mistakes(), std::vector{mistake.name}) << to_text(report);
   }

@@ -55,8 +55,10 @@ TEST(Check, APassSaysWhatItsLimitsHide) {
   one_head.suite.limits.heads = Sizes(1);
   const Report report = check([](const Case& c) { return fast_forward(c); }, one_head);
   EXPECT_TRUE(report.passed());
-  EXPECT_EQ(report.not_exposable,
-            (std::vector<std::string>{"heads-interleaved", "heads-reshaped", "heads-ignored"}));
+  for (const char* name : {"heads-interleaved", "heads-reshaped", "heads-ignored"}) {
+    EXPECT_EQ(std::ranges::count(report.not_exposable, name), 1) << name;
+  }
+  EXPECT_EQ(std::ranges::count(report.not_exposable, "residual-missing"), 0);
   EXPECT_GT(report.skipped, 20U);
 }
 

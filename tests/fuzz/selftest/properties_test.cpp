@@ -2,8 +2,9 @@
 #include "resampler/properties.hpp"
 
 #include <gtest/gtest.h>
+#include <rapidcheck.h>
 
-#include "resampler/dtype.hpp"
+#include "fuzz/src/cases/families.hpp"
 
 namespace resampler {
 namespace {
@@ -59,6 +60,28 @@ TEST(Properties, EachLawFailsOnAnImplementationThatBreaksIt) {
     return entrywise([](double x, double l) { return x + l; }, fast_forward(c), c.latents);
   };
   EXPECT_NE(broken_law(residual_twice).find("Wo = 0"), std::string::npos);
+}
+
+TEST(Properties, CasesAreVariedAndFewHaveAnInfiniteBound) {
+  Distribution counts;
+  find_failure(
+      1, 500, [](const Case&, size_t) { return ""; }, &counts);
+  EXPECT_EQ(counts["heads"].size(), 8U);
+  EXPECT_EQ(counts["family"].size(), all_families().size());
+  EXPECT_EQ(counts["twist"].size(), 6U);
+  EXPECT_GT(counts["feats"]["0"], 10U);
+  EXPECT_GT(counts["feats"]["over 9"], 25U);
+  EXPECT_GT(counts["weights"]["not square"], 100U);
+  EXPECT_GT(counts["bound"]["infinite"], 0U);
+  EXPECT_LT(counts["bound"]["infinite"], 50U);
+}
+
+TEST(Properties, RapidCheckShrinksTheCasesItself) {
+  const auto has_two_heads = [](const Case& c) { return c.num_heads >= 2; };
+  std::uint64_t seed = 0;
+  while (!has_two_heads(arbitrary_case()(rc::Random(seed)).value())) ++seed;
+  EXPECT_EQ(rc::shrinkable::findLocalMin(arbitrary_case()(rc::Random(seed)), has_two_heads).first.shape(),
+            (Shape{1, 0, 1, 2, 1}));
 }
 
 }  // namespace
