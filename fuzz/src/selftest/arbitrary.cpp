@@ -33,7 +33,7 @@ void enlarge_scores(Case& c, Draw& draw) {
 void underflow(Case& c, Draw& draw) {
   const bool values = draw.one_in(2);
   scale(values ? c.wv : c.wk, 1e-20 / power_of_ten(draw, 270, 300));
-  scale(values ? c.wo : c.wq, (draw.one_in(8) ? power_of_ten(draw, 280, 295) : power_of_ten(draw, 100, 140)));
+  scale(values ? c.wo : c.wq, (draw.one_in(8) ? power_of_ten(draw, 280, 295) : power_of_ten(draw, 30, 60)));
 }
 
 /// Tunes two entries of Wo, one after the other, until output[0][0] is 1e-5 to 1e-30 from a boundary.

@@ -20,7 +20,7 @@ Matrix mistaken(const Mistake& mistake, const Case& c) {
   const Contract contract = contract_for(mistake);
   Wiring wiring(c.shape());
   mistake.variants.front()(wiring, contract);
-  const Matrix values = Model(c, Dtype::kFloat64, Model::kValues).predict(wiring, Model::kValues).values;
+  Matrix values = Model(c, Dtype::kFloat64, Model::kValues).predict(wiring, Model::kValues).values;
   if (!contract.is_statement()) return values;
   return entrywise([&](double x) { return wiring.finish ? wiring.finish(x) : to_four_decimals(x); }, values);
 }
