@@ -46,7 +46,7 @@ add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-stringop-overfl
 # One folder, one target: resampler::NAME.
 function(resampler_library name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-  add_library(resampler_${name} STATIC ${sources})
+  add_library(resampler_${name} STATIC ${sources} ${PROJECT_SOURCE_DIR}/reference/src/strict_arithmetic.cpp)
   add_library(resampler::${name} ALIAS resampler_${name})
   set_target_properties(resampler_${name} PROPERTIES EXPORT_NAME ${name})
   target_compile_features(resampler_${name} PUBLIC cxx_std_20)

@@ -11,6 +11,7 @@ namespace resampler::cli {
 inline constexpr int kExitPass = 0;
 inline constexpr int kExitFail = 1;
 inline constexpr int kExitBadInput = 2;
+inline constexpr int kExitInconclusive = 3;
 
 /// Everything that a command line can say.
 struct Settings {

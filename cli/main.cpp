@@ -195,6 +195,7 @@ class CommandLine {
 
 int run(int argc, char** argv) {
   std::string message;
+  int error_code = kExitBadInput;
   try {
     const int code = CommandLine().run({argv, argv + argc});
     raise_deferred_signal();
@@ -203,12 +204,15 @@ int run(int argc, char** argv) {
     message = "interrupted";
   } catch (const std::bad_alloc&) {
     message = "out of memory";
+  } catch (const Undecided& error) {
+    message = error.what();
+    error_code = kExitInconclusive;
   } catch (const std::exception& error) {
     message = error.what();
   }
   raise_deferred_signal();
   fmt::print(stderr, "resampler-oracle: error: {}\n", printable(message));
-  return kExitBadInput;
+  return error_code;
 }
 
 }  // namespace

@@ -137,6 +137,7 @@ NB_MODULE(_core, module) {
   using nb::arg;
   module.attr("VERSION") = RESAMPLER_VERSION;
   module.attr("DEFAULT_SEED") = kDefaultSeed;
+  const nb::exception<Undecided> undecided(module, "Undecided", PyExc_ArithmeticError);
   bind_report(module);
   module.def("fast", fast);
   module.def("exact", exact);

@@ -141,25 +141,23 @@ Enclosure enclose_rows(const Problem& problem, const InputNorms& norms, std::spa
   // Step 6: the output projection. An entry's radius is its row's factor times the norm of its column of Wo.
   std::vector<double> row_factors(rows.size());
   for (size_t query = 0; query < rows.size(); ++query) {
+    double errors = 0;
+    double sizes = 0;
     for (size_t head = 0; head < plan.shape.heads; ++head) {
       const auto [size, error] = bound_head(plan, norms, measured, head, query, norms.latents[rows[query]]);
-      const double share = error + Rounding{plan}.product(plan.shape.inner()) * (size + error);
-      row_factors[query] = std::hypot(row_factors[query], kSlack * share);
+      errors = std::hypot(errors, error);
+      sizes = std::hypot(sizes, size + error);
     }
+    row_factors[query] = kSlack * (errors + Rounding{plan}.product(plan.shape.inner()) * sizes);
   }
 
   // Step 7: the residual, added without error in double and with one rounding in double-double.
-  const auto two_sum = [](double a, double b) {
-    const double sum = a + b;
-    const double from_b = sum - a;
-    return Interval{sum, (a - (sum - from_b)) + (b - from_b)};
-  };
   return tabulate(rows.size(), plan.shape.width, [&](size_t row, size_t col) {
     const kernels::Panel attention = pass.transposed_output().at(col, row);
-    Interval sum = two_sum(latents(row, col), *attention.hi);
+    Interval sum = exact_sum(latents(row, col), *attention.hi);
     if (attention.lo != nullptr) {
       const double tail = sum.lo + *attention.lo;
-      sum = two_sum(sum.hi, tail);
+      sum = exact_sum(sum.hi, tail);
       sum.radius = 2 * kUnit * std::abs(tail);
     }
     sum.radius += row_factors[row] * norms.wo[col];

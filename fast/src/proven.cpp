@@ -1,8 +1,8 @@
 #include "resampler/proven.hpp"
 
 #include "bound.hpp"
+#include "resampler/exact.hpp"
 #include "resampler/execution.hpp"
-#include "resampler/reference.hpp"
 
 namespace resampler {
 namespace {
@@ -39,7 +39,7 @@ Answer proven_answer(const Problem& problem, const FastOptions& options) {
     const std::vector<size_t> rows = answer.open_rows();
     if (!rows.empty()) answer.narrow(rows, enclose_rows(problem, norms, rows, arithmetic, options));
   }
-  if (!answer.open_rows().empty()) settle_with_reference(problem, answer);
+  settle_exactly(problem, answer, matrix_product);
   return answer.finish();
 }
 

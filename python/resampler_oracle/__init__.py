@@ -9,7 +9,7 @@ import os
 from typing import TYPE_CHECKING
 
 from . import _core
-from ._core import Report
+from ._core import Report, Undecided
 
 # NumPy is imported when first needed, so that the command starts quickly.
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     Sizes = int | str | Iterable[int] | None
     File = str | os.PathLike[str] | None
 
-__all__ = ["Report", "check", "compare", "exact", "fast", "resampler_forward"]
+__all__ = ["Report", "Undecided", "check", "compare", "exact", "fast", "resampler_forward"]
 __version__ = _core.VERSION
 
 

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 VERSION: str
 DEFAULT_SEED: int
 
+class Undecided(ArithmeticError): ...
+
 class Report:
     @property
     def passed(self) -> bool: ...

@@ -16,6 +16,12 @@ namespace {
 
 }  // namespace
 
+Interval exact_sum(double a, double b) {
+  const double sum = a + b;
+  const double from_b = sum - a;
+  return {sum, (a - (sum - from_b)) + (b - from_b)};
+}
+
 std::vector<size_t> PartialAnswer::open_rows() const {
   std::vector<size_t> rows;
   for (size_t row = 0; row < units_.rows(); ++row) {

@@ -46,18 +46,18 @@ std::vector<Ball> softmax(const std::vector<Ball>& scores) {
   return weights;
 }
 
-/// The statement's formula, for the given rows of the output.
+/// The statement's formula.
 template <class Ball>
-Grid<Ball> formula(const Problem& problem, std::span<const size_t> rows) {
+Grid<Ball> formula(const Problem& problem) {
   const Shape shape = problem.shape();
-  const Grid<Ball> latents = entrywise(Ball::from, take_rows(problem->latents, rows));
+  const Grid<Ball> latents = entrywise(Ball::from, problem->latents);
   const Grid<Ball> context = entrywise(Ball::from, stacked(problem->feats, problem->latents));
   const Grid<Ball> q = times(latents, problem->wq, "reference: Q");
   const Grid<Ball> k = times(context, problem->wk, "reference: K");
   const Grid<Ball> v = times(context, problem->wv, "reference: V");
   const Ball scale = Ball::inverse_sqrt(shape.head_width);
 
-  Grid<Ball> heads(rows.size(), shape.inner());
+  Grid<Ball> heads(shape.latents, shape.inner());
   const auto attend = [&](size_t task, size_t /*worker*/) {
     const size_t i = task / shape.heads;
     const size_t first = task % shape.heads * shape.head_width;
@@ -72,8 +72,9 @@ Grid<Ball> formula(const Problem& problem, std::span<const size_t> rows) {
       for (size_t c = first; c < end; ++c) heads(i, c) = heads(i, c) + weights[j] * v(j, c);
     }
   };
-  const auto work = static_cast<double>(rows.size() * shape.keys() * (2 * shape.inner() + 30 * shape.heads));
-  parallel_for(rows.size() * shape.heads, threads_for(kDoubleOperationsPerBallOperation * work), attend,
+  const auto work =
+      static_cast<double>(shape.latents * shape.keys() * (2 * shape.inner() + 30 * shape.heads));
+  parallel_for(shape.latents * shape.heads, threads_for(kDoubleOperationsPerBallOperation * work), attend,
                "reference: attention");
 
   return entrywise(std::plus{}, times(heads, problem->wo, "reference: output"), latents);

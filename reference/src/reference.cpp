@@ -4,16 +4,13 @@
 
 #include "ball.hpp"
 #include "formula.hpp"
+#include "resampler/exact.hpp"
 
 namespace resampler {
 namespace {
 
-/// An entry known to be this close to a boundary is a tie. It is below the smallest double, so that no
-/// single input is too small to decide the side.
-constexpr Bound kTieRadius = 1e-340L;
-
 /// Calls `attempt(Ball)` with more and more digits until it succeeds. Scores stay below 1e1245 and values
-/// below 1e940, so the last step reaches kTieRadius for any finite input.
+/// below 1e940, so the last step reaches the smallest double for any finite input.
 template <class F>
 void raise_precision_until(const Problem& problem, F attempt) {
   const DefaultFloatEnvironment environment;
@@ -25,7 +22,7 @@ void raise_precision_until(const Problem& problem, F attempt) {
 template <class Ball>
 void narrow(PartialAnswer& answer, Entry entry, const Ball& value) {
   using Real = typename Ball::Real;
-  if (!answer.is_open(entry) || !(value.radius() < 1e-6L)) return;
+  if (!(value.radius() < 1e-6L)) return;
   const Real limit(
       static_cast<std::int64_t>(2 * kMaxOutput));  // Past the limit, and still an int64 in units.
   const Real units = std::clamp<Real>(value.mid, -limit, limit) * static_cast<int>(kUnitsPerOne);
@@ -35,8 +32,6 @@ void narrow(PartialAnswer& answer, Entry entry, const Ball& value) {
   // Nearly every entry is far from its boundary, and converting a bound is slow.
   if ((reach < 1e-9L && abs(past_boundary) * 100'000'000 > 1) || abs(past_boundary) > Real(reach)) {
     answer.settle(entry, below + (past_boundary > 0 ? 1 : 0));
-  } else if (value.radius() < kTieRadius) {
-    answer.settle_tie(entry, below);
   }
 }
 
@@ -52,29 +47,22 @@ Interval to_interval(const Ball& value) {
 
 }  // namespace
 
-void settle_with_reference(const Problem& problem, PartialAnswer& answer) {
-  raise_precision_until(problem, [&]<class Ball>(const Ball&) {
-    const std::vector<size_t> rows = answer.open_rows();
-    if (rows.empty()) return true;
-    const Grid<Ball> values = formula<Ball>(problem, rows);
-    for (size_t i = 0; i < rows.size(); ++i) {
-      for (size_t col = 0; col < values.cols(); ++col) narrow(answer, {rows[i], col}, values(i, col));
-    }
-    return answer.open_rows().empty();
-  });
-}
-
 Answer reference_answer(const Problem& problem) {
   const DefaultFloatEnvironment environment;
-  PartialAnswer answer(problem.shape().latents, problem.shape().width);
-  settle_with_reference(problem, answer);
+  problem.require_finite();
+  const auto values = formula<Ball<50>>(problem);
+  PartialAnswer answer(values.rows(), values.cols());
+  for (size_t row = 0; row < values.rows(); ++row) {
+    for (size_t col = 0; col < values.cols(); ++col) narrow(answer, {row, col}, values(row, col));
+  }
+  settle_exactly(problem, answer);
   return answer.finish();
 }
 
 Enclosure reference_enclosure(const Problem& problem) {
   Enclosure enclosure;
   raise_precision_until(problem, [&]<class Ball>(const Ball&) {
-    const Grid<Ball> values = formula<Ball>(problem, index_range(0, problem.shape().latents));
+    const Grid<Ball> values = formula<Ball>(problem);
     enclosure = entrywise(to_interval<Ball>, values);
     return std::ranges::equal(values.cells(), enclosure.cells(), [](const Ball& value, const Interval& near) {
       return value.radius() < 0x1p-102L * std::min(std::abs(near.hi), DBL_MAX) + DBL_MIN;

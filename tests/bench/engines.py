@@ -14,6 +14,7 @@ import torch
 
 import peers
 import resampler_oracle as oracle
+from structured import STRUCTURED
 
 # latents, feats, d, heads
 MODEL_SHAPES = [
@@ -111,11 +112,35 @@ def against_arb(rounds, threads):
     )
 
 
+def structured_table(threads):
+    shapes = [(16, 240, 512, 8), FLAMINGO]
+    flint.ctx.prec, flint.ctx.threads = 64, threads
+
+    def seconds(run, arguments):
+        start = time.perf_counter()
+        run(*arguments)
+        return f"{time.perf_counter() - start:.2f}"
+
+    print()
+    print_row("seconds", *(str(shape)[1:-1] for shape in shapes))
+    print_row(*["---"] * (1 + len(shapes)))
+    print_row(
+        "Arb on ordinary numbers",
+        *(seconds(peers.arb_forward, peers.arb_inputs(*peers.random_case(*s))) for s in shapes),
+    )
+    for name, make in STRUCTURED.items():
+        print_row(name, *(seconds(oracle.exact, make(*shape)) for shape in shapes))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    rounds = parser.parse_args().rounds
-    peak = native()
+    parser.add_argument("--structured", action="store_true", help="only the table of hand-made inputs")
+    options = parser.parse_args()
+    rounds, peak = options.rounds, native()
+    structured_table(peak["threads"])
+    if options.structured:
+        return
     kernels = {pool.get("architecture") for pool in threadpoolctl.threadpool_info()} - {None}
     print(f"{peak['threads']} cores, {peak['target']}, FMA peak {peak['flops'] / 1e9:.0f} GFLOP/s.")
     print(f"NumPy {np.__version__} on OpenBLAS kernel {', '.join(kernels)}, PyTorch {torch.__version__}.")

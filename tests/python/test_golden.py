@@ -5,45 +5,19 @@ import signal
 from pathlib import Path
 
 import jsonschema
-import mpmath
 import pytest
 
 from cases import GOLDENS, NAMES, ROOT, arguments, golden, write
+from independent import answer_in_mpmath
 
 ALL = sorted(path.stem for path in GOLDENS.glob("*.json"))
-
-
-def in_mpmath(latents, feats, Wq, Wk, Wv, Wo, heads):
-    """Shares no code with the product."""
-    L, C, Wq, Wk, Wv, Wo = map(mpmath.matrix, (latents, feats + latents, Wq, Wk, Wv, Wo))
-    Q, K, V = L * Wq, C * Wk, C * Wv
-    width = Q.cols // heads
-    joined = mpmath.zeros(Q.rows, Q.cols)
-    for i in range(Q.rows):
-        for first in range(0, Q.cols, width):
-            columns = range(first, first + width)
-            scores = [sum(Q[i, c] * K[j, c] for c in columns) / mpmath.sqrt(width) for j in range(K.rows)]
-            weights = [mpmath.exp(score - max(scores)) for score in scores]
-            for c in columns:
-                joined[i, c] = sum(w * V[j, c] for j, w in enumerate(weights)) / sum(weights)
-    return joined * Wo + L
 
 
 @pytest.mark.parametrize("name", ALL)
 def test_an_independent_oracle_confirms(name):
     case = golden(name)
     jsonschema.validate(case, json.loads((ROOT / "golden/golden.schema.json").read_text()))
-    ties = []
-    with mpmath.workdps(1000):
-        units = in_mpmath(*arguments(case)) * 10_000
-        for i, row in enumerate(case["expected"]):
-            for j, stored in enumerate(row):
-                below = int(mpmath.floor(units[i, j]))
-                past = units[i, j] - below - 0.5
-                if is_tie := abs(past) < mpmath.mpf(10) ** -500:
-                    ties.append([i, j])
-                assert stored == (below + (below % 2 if is_tie else past > 0)) / 10_000
-    assert ties == case["ties"]
+    assert answer_in_mpmath(*arguments(case)) == (case["expected"], case["ties"])
 
 
 def test_there_are_enough_and_each_has_its_own_reason():

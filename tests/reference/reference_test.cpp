@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "properties.hpp"
+#include "resampler/exact.hpp"
 #include "support.hpp"
 
 namespace resampler {
@@ -38,7 +39,7 @@ TEST(Reference, HasEnoughDigitsForTheLargestDoubles) {
                1};
   PartialAnswer answer(1, 3);
   answer.settle({0, 0}, 0);  // This one is too large to print.
-  settle_with_reference(c, answer);
+  settle_exactly(c, answer);
   EXPECT_EQ(answer.finish(), (Answer{{{0, 0, 0.0312}}, {{0, 2}}}));
 }
 

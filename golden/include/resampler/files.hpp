@@ -21,13 +21,18 @@ void write_atomically(const Path& path, std::string_view content);
 /// The files below `folder` with one of these lower-case extensions, sorted. Hidden ones are left out.
 std::vector<Path> list_files(const Path& folder, std::initializer_list<std::string_view> extensions);
 
-/// Runs `f`, and puts the file's name before the message of an InputError.
+/// Runs `f`, and puts the file's name before the message of an InputError or an Undecided.
 template <class F>
 auto naming_file(const Path& path, F f) {
+  const auto named = [&](const std::exception& error) {
+    return (path == "-" ? "stdin" : path.string()) + ": " + error.what();
+  };
   try {
     return f();
   } catch (const InputError& error) {
-    throw InputError((path == "-" ? "stdin" : path.string()) + ": " + error.what());
+    throw InputError(named(error));
+  } catch (const Undecided& error) {
+    throw Undecided(named(error));
   }
 }
 

@@ -33,6 +33,9 @@ struct Interval {
   double radius = 0;
 };
 
+/// a + b, by Knuth's error-free sum.
+Interval exact_sum(double a, double b);
+
 using Enclosure = Grid<Interval>;
 
 /// An answer whose entries are settled one by one. Throws InputError for an entry of kMaxOutput or more.

@@ -9,4 +9,9 @@ struct InputError : std::invalid_argument {
   using std::invalid_argument::invalid_argument;
 };
 
+/// An entry could be neither settled nor proved a tie, so there is no answer. The message names the entry.
+struct Undecided : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
 }  // namespace resampler

@@ -5,11 +5,9 @@
 
 namespace resampler {
 
-/// The answer, from the formula in cpp_dec_float. Throws InputError.
+/// The answer, from the formula in cpp_dec_float, and from exact arithmetic for entries that are too near a
+/// boundary for that. Throws InputError or Undecided.
 Answer reference_answer(const Problem& problem);
-
-/// Settles whatever is still open in `answer`, computing only those rows.
-void settle_with_reference(const Problem& problem, PartialAnswer& answer);
 
 /// The unrounded values, to about 30 digits or to the smallest normal double.
 Enclosure reference_enclosure(const Problem& problem);

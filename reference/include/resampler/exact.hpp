@@ -1,0 +1,22 @@
+// src/exact/ settles the entries that rounded arithmetic cannot: those on, or extremely near, a rounding
+// boundary. Inputs are dyadic rationals, so scores and values are exact integers (`exact_matrix`). Keys with
+// equal scores are grouped (`ranking`), which splits an entry into a rational part and a sum of exponentials
+// (`entry`). That sum is bounded at any precision (`exponential`), or shown to vanish (`series`).
+// docs/proof.md has the argument.
+#pragma once
+
+#include "resampler/answer.hpp"
+#include "resampler/problem.hpp"
+
+namespace resampler {
+
+/// A matrix product in double arithmetic, with its sums in any order.
+using Product = Matrix (*)(MatrixView, MatrixView);
+
+Matrix plain_product(MatrixView a, MatrixView b);
+
+/// Settles whatever is still open in `answer`. The inputs must be finite, and the floating-point environment
+/// the default one. Throws Undecided.
+void settle_exactly(const Problem& problem, PartialAnswer& answer, Product product = plain_product);
+
+}  // namespace resampler

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "exact/ranking.hpp"
+
+namespace resampler::exact {
+
+/// What each key would add to one column of the output through one head, if it had all the weight.
+struct HeadValues {
+  std::vector<Integer> by_key;
+  Integer largest;  ///< In size.
+  bool is_constant = false;
+};
+
+/// An entry in steps of 1e-4. A tie is halfway from `units` to the next step.
+struct Rounded {
+  std::int64_t units;
+  bool is_tie = false;
+};
+
+/// Rounds residual + the sum over heads of the mean of `values`, all in units of 2^unit, where unit <= 0.
+/// Gives nothing if no proof is found within the limit on work.
+std::optional<Rounded> round_entry(const Integer& residual, std::span<const HeadValues> values, int unit,
+                                   Attention& attention);
+
+}  // namespace resampler::exact

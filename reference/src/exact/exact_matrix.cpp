@@ -1,0 +1,134 @@
+#include "exact/exact_matrix.hpp"
+
+#include <bit>
+#include <climits>
+#include <cmath>
+
+#include "resampler/execution.hpp"
+
+namespace resampler::exact {
+namespace {
+
+/// Derived: digits are from -2^19 to 2^19 - 1, so a sum of 2^14 products of two stays under 2^53.
+constexpr int kDigitBits = 20;
+constexpr std::int64_t kBase = std::int64_t{1} << kDigitBits;
+static_assert(kMaxWidth <= 1 << 14);
+
+/// Takes the lowest digit off x.
+template <class Whole>
+double pop_digit(Whole& x) {
+  const auto digit = static_cast<std::int64_t>((x + kBase / 2) & (kBase - 1)) - kBase / 2;
+  x = (x - digit) >> kDigitBits;
+  return static_cast<double>(digit);
+}
+
+/// x = odd 2^exponent.
+struct Dyadic {
+  explicit Dyadic(double nonzero) {
+    const auto bits = std::bit_cast<std::uint64_t>(nonzero);
+    const auto biased = static_cast<int>(bits >> 52 & 0x7ff);
+    const std::uint64_t mantissa = (bits & ((1ULL << 52) - 1)) | (biased > 0 ? 1ULL << 52 : 0);
+    const int zeros = std::countr_zero(mantissa);
+    odd = static_cast<std::int64_t>(mantissa >> zeros) * (nonzero < 0 ? -1 : 1);
+    exponent = std::max(biased, 1) - 1075 + zeros;
+  }
+
+  std::int64_t odd;
+  int exponent;
+};
+
+bool is_zero(const Matrix& plane) { return plane.rows() == 0; }
+
+}  // namespace
+
+ExactMatrix::ExactMatrix(MatrixView finite) : rows_(finite.rows()), cols_(finite.cols()) {
+  const auto cells = finite.cells();
+  int lowest = INT_MAX;
+  for (const double x : cells) lowest = x == 0 ? lowest : std::min(lowest, Dyadic(x).exponent);
+  if (lowest == INT_MAX) return;
+  exponent_ = lowest;
+  for (size_t i = 0; i < cells.size(); ++i) {
+    if (cells[i] == 0) continue;
+    const Dyadic x(cells[i]);
+    __extension__ __int128 rest = x.odd;
+    rest *= std::int64_t{1} << (x.exponent - lowest) % kDigitBits;
+    for (auto place = static_cast<size_t>((x.exponent - lowest) / kDigitBits); rest != 0; ++place) {
+      if (place >= planes_.size()) planes_.resize(place + 1);
+      if (is_zero(planes_[place])) planes_[place] = Matrix(rows_, cols_);
+      planes_[place].cells()[i] = pop_digit(rest);
+    }
+  }
+}
+
+ExactMatrix ExactMatrix::times(const ExactMatrix& right, Product product) const {
+  ExactMatrix result;
+  result.rows_ = rows_;
+  result.cols_ = right.cols_;
+  result.exponent_ = exponent_ + right.exponent_;
+  // Doubles span under 2^8 planes, and each pair of planes adds at most 2^52.
+  std::vector<std::int64_t> sums(rows_ * right.cols_);
+  const auto has_sums = [&] { return std::ranges::any_of(sums, [](std::int64_t sum) { return sum != 0; }); };
+  for (size_t place = 0; place + 1 < planes_.size() + right.planes_.size() || has_sums(); ++place) {
+    for (size_t i = 0; i <= place && i < planes_.size(); ++i) {
+      if (place - i >= right.planes_.size() || is_zero(planes_[i]) || is_zero(right.planes_[place - i]))
+        continue;
+      checkpoint();
+      const Matrix part = product(planes_[i], right.planes_[place - i]);
+      for (size_t k = 0; k < sums.size(); ++k) sums[k] += static_cast<std::int64_t>(part.cells()[k]);
+    }
+    Matrix& plane = result.planes_.emplace_back();
+    if (!has_sums()) continue;
+    plane = Matrix(rows_, right.cols_);
+    std::ranges::transform(sums, plane.cells().begin(), pop_digit<std::int64_t>);
+  }
+  return result;
+}
+
+Integer ExactMatrix::at(size_t row, size_t col, int unit) const {
+  constexpr size_t kDigitsInAWord = 3;
+  Integer number;
+  std::int64_t word = 0;
+  for (size_t place = planes_.size(); place-- > 0;) {
+    word = word * kBase + (is_zero(planes_[place]) ? 0 : static_cast<std::int64_t>(planes_[place](row, col)));
+    if (place % kDigitsInAWord != 0) continue;
+    if (!number.is_zero()) number *= kBase * kBase * kBase;
+    number += std::exchange(word, 0);
+  }
+  if (unit < exponent_) number *= power_of_two(exponent_ - unit);
+  return number;
+}
+
+std::vector<Integer> ExactMatrix::row(size_t index, int unit) const {
+  std::vector<Integer> numbers(cols_);
+  for (size_t col = 0; col < cols_; ++col) numbers[col] = at(index, col, unit);
+  return numbers;
+}
+
+// A number has only one set of digits.
+bool ExactMatrix::is_constant(size_t row) const {
+  return std::ranges::all_of(planes_, [&](const Matrix& plane) {
+    return is_zero(plane) ||
+           std::ranges::adjacent_find(plane.row(row), std::not_equal_to()) == plane.row(row).end();
+  });
+}
+
+int ExactMatrix::ceiling() const {
+  const auto top = std::find_if_not(planes_.rbegin(), planes_.rend(), is_zero);
+  return top == planes_.rend() ? INT_MIN : exponent_ + kDigitBits * static_cast<int>(planes_.rend() - top);
+}
+
+// The digits below the top one come to little more than half of its unit, so nothing cancels. Planes too low
+// for a normal double are left out.
+Matrix ExactMatrix::rounded(int shift) const {
+  constexpr int kLowest = -1022;
+  Matrix sum(rows_, cols_);
+  for (size_t place = 0; place < planes_.size(); ++place) {
+    const int exponent = exponent_ + shift + kDigitBits * static_cast<int>(place);
+    if (is_zero(planes_[place]) || exponent < kLowest) continue;
+    const double unit = std::ldexp(1.0, exponent);
+    for (size_t k = 0; k < sum.cells().size(); ++k) sum.cells()[k] += unit * planes_[place].cells()[k];
+  }
+  return sum;
+}
+
+}  // namespace resampler::exact

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "exact/integer.hpp"
+#include "resampler/exact.hpp"
+
+namespace resampler::exact {
+
+/// A matrix of dyadic rationals, as planes of small digits. The product of two planes is exact in double
+/// arithmetic, so exact products run at the speed of a few ordinary ones.
+class ExactMatrix {
+ public:
+  ExactMatrix() = default;
+  explicit ExactMatrix(MatrixView finite);
+
+  /// The depth may be up to kMaxWidth.
+  ExactMatrix times(const ExactMatrix& right, Product product) const;
+
+  /// Every entry is a multiple of 2^exponent.
+  int exponent() const { return exponent_; }
+  /// In units of 2^unit, where unit <= exponent().
+  Integer at(size_t row, size_t col, int unit) const;
+  std::vector<Integer> row(size_t index, int unit) const;
+  bool is_constant(size_t row) const;
+  /// Every entry is less than 2^this in size.
+  int ceiling() const;
+  /// The entries times 2^shift, each within 4 unit roundoffs plus 2^-1000, or not finite.
+  Matrix rounded(int shift) const;
+
+ private:
+  size_t rows_ = 0, cols_ = 0;
+  int exponent_ = 0;
+  std::vector<Matrix> planes_;  // The lowest digits first. A plane of zeros is left empty.
+};
+
+}  // namespace resampler::exact

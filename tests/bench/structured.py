@@ -1,0 +1,141 @@
+"""Hand-made inputs, on which entries lie on rounding boundaries or the bound is too wide to settle them."""
+
+import numpy as np
+
+from peers import random_case
+
+STRUCTURED = {}
+
+
+def structured(description):
+    def register(change):
+        def make(latents, feats, d, heads):
+            *matrices, _ = random_case(latents, feats, d, heads)
+            case = dict(zip(("L", "X", "Wq", "Wk", "Wv", "Wo"), matrices, strict=True))
+            change(case, d, d // heads)
+            return *case.values(), heads
+
+        STRUCTURED[description] = make
+
+    return register
+
+
+def to_integers(case, most):
+    rng = np.random.default_rng(0)
+    for name, matrix in case.items():
+        case[name] = rng.integers(-most, most + 1, matrix.shape).astype(float)
+
+
+def to_bfloat16(case, size):
+    for name in ("L", "X"):
+        bits = (case[name] * size).astype(np.float32).view(np.uint32) & np.uint32(0xFFFF0000)
+        case[name] = bits.view(np.float32).astype(float)
+
+
+def put_on_boundaries(case):
+    case["L"] = (2 * np.floor(case["L"] * 16) + 1) / 32
+
+
+def use_256_keys(case):
+    case["X"] = np.resize(case["X"], (256 - len(case["L"]) % 256, case["X"].shape[1]))
+
+
+@structured("integers, Wq = 0")
+def _(case, d, width):
+    use_256_keys(case)
+    to_integers(case, 3)
+    case["Wq"] *= 0
+
+
+@structured("constants whose answer is a tie")
+def _(case, d, width):
+    for matrix in case.values():
+        matrix[:] = 1 / 32
+    case["Wv"][:] = 2
+
+
+@structured("bfloat16 of size 12, identity weights")
+def _(case, d, width):
+    to_bfloat16(case, 12)
+    case.update(dict.fromkeys(("Wq", "Wk", "Wv", "Wo"), np.eye(d)))
+
+
+@structured("bfloat16, one head of Wv zeroed, Wo = I")
+def _(case, d, width):
+    to_bfloat16(case, 12)
+    case["Wv"][:, :width] = 0
+    case["Wo"] = np.eye(d)
+
+
+@structured("integers up to 127")
+def _(case, d, width):
+    to_integers(case, 127)
+
+
+@structured("integers up to 3, latents on boundaries")
+def _(case, d, width):
+    to_integers(case, 3)
+    case["L"] += 1 / 32
+    case["Wv"] *= 32
+
+
+@structured("scores of 1e20")
+def _(case, d, width):
+    case["Wq"] *= 1e20
+
+
+@structured("scores of 1e20 in one head")
+def _(case, d, width):
+    case["Wq"][:, :width] *= 1e20
+
+
+@structured("feats of 1e30 that the weights cancel")
+def _(case, d, width):
+    case["X"][:, 0] *= 1e30
+    case["X"][:, 1] = -case["X"][:, 0]
+    for name in ("Wk", "Wv"):
+        case[name][1] = case[name][0]
+
+
+@structured("Wo of 1e-200, latents on boundaries")
+def _(case, d, width):
+    put_on_boundaries(case)
+    case["Wo"] *= 1e-200
+
+
+@structured("Wv and Wo of 1e-200, latents on boundaries")
+def _(case, d, width):
+    put_on_boundaries(case)
+    case["Wv"] *= 1e-200
+    case["Wo"] *= 1e-200
+
+
+@structured("integers, scores of 1e-200")
+def _(case, d, width):
+    use_256_keys(case)
+    to_integers(case, 3)
+    case["Wq"] *= 2.0**-670
+
+
+@structured("heads that cancel in pairs, latents on boundaries")
+def _(case, d, width):
+    put_on_boundaries(case)
+    half = d // 2
+    for name in ("Wq", "Wk", "Wv"):
+        case[name][:, half:] = case[name][:, :half]
+    case["Wo"][half:] = -case["Wo"][:half]
+
+
+@structured("Wv Wo = 0, latents on boundaries")
+def _(case, d, width):
+    put_on_boundaries(case)
+    case["Wv"][:, 1::2] = case["Wv"][:, ::2]
+    case["Wo"][1::2] = -case["Wo"][::2]
+
+
+@structured("feats in pairs with opposite values")
+def _(case, d, width):
+    put_on_boundaries(case)
+    half, pairs = d // 2, len(case["X"]) // 2
+    case["X"][pairs : 2 * pairs] = case["X"][:pairs] * np.repeat([1, -1], half)
+    case["L"][:, half:] = case["Wk"][half:] = case["Wv"][:half] = 0

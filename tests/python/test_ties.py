@@ -1,0 +1,137 @@
+"""Entries on and beside rounding boundaries, against an independent oracle."""
+
+import json
+import math
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import resampler_oracle
+from cases import GOLDENS, NAMES, ROOT, arguments, golden, write
+from independent import answer_in_mpmath
+
+sys.path.append(str(ROOT / "tests/bench"))
+from structured import STRUCTURED
+
+
+def near_tie_case(seed):
+    """Few distinct small numbers, so that scores coincide and entries land on boundaries. Scores differ by
+    under 2,000 and by over 1e-210, so 2,000 digits tell every entry from a tie."""
+    rng = np.random.default_rng(seed)
+    heads, width, d = rng.integers(1, 4), rng.integers(1, 3), rng.integers(1, 4)
+    m, n = rng.integers(1, 3), rng.integers(0, 5)
+    shapes = [(m, d), (n, d), *[(d, heads * width)] * 3, (heads * width, d)]
+    L, X, Wq, Wk, Wv, Wo = (rng.choice([-1.0, 0, 0, 1, 1], shape) for shape in shapes)
+    L[:, 0] += 1 / 32
+    Wq *= rng.choice([0, 1, 1, 32, 32, 2.0**-660])
+    Wv *= rng.choice([1, 1 / 16, 32, 2.0**-700])
+    Wo *= rng.choice([1, 1, 2, 2.0**-700]) if abs(Wq).max() >= 1 else 1
+    if rng.random() < 0.5:  # Only the residual then carries the 1/32.
+        Wq[0] = Wk[0] = Wv[0] = 0
+    if heads > 1 and rng.random() < 0.4:
+        for W in (Wq, Wk, Wv):
+            W[:, width : 2 * width] = W[:, :width]
+        Wo[width : 2 * width] = -Wo[:width]
+    return [*(x.tolist() for x in (L, X, Wq, Wk, Wv, Wo)), int(heads)]
+
+
+def assert_both_engines_give(oracle, cases, answers):
+    for i, (case, (expected, ties)) in enumerate(zip(cases, answers, strict=True)):
+        stored = {"format": 1, "why": "?", "expected": expected, "ties": ties}
+        write(f"g/{i}.json", dict(zip(NAMES, case, strict=True)) | stored)
+    for engine in ("reference", "proven"):
+        oracle("golden", "verify", "g", "--engine", engine)
+
+
+@pytest.mark.parametrize("first", [0, 150])
+def test_near_ties_agree_with_mpmath(oracle, first):
+    cases = [near_tie_case(seed) for seed in range(first, first + 150)]
+    answers = [answer_in_mpmath(*case) for case in cases]
+    assert_both_engines_give(oracle, cases, answers)
+    assert sum(bool(ties) for _, ties in answers) > 30
+    # Entries that an oracle with 20 digits would take for ties.
+    assert sum(answer_in_mpmath(*c, digits=20)[1] != a[1] for c, a in zip(cases, answers, strict=True)) > 15
+
+
+@pytest.mark.parametrize("name", STRUCTURED)
+def test_hand_made_inputs_agree_with_mpmath(oracle, name):
+    *matrices, heads = STRUCTURED[name](2, 6, 4, 2)
+    case = [*(matrix[:6].tolist() for matrix in matrices), heads]
+    assert_both_engines_give(oracle, [case], [answer_in_mpmath(*case)])
+
+
+@pytest.mark.parametrize(
+    "name", ["sharp-identity", "sharp-scalar", "tiny-product", "subnormal-weight", "tiny-score"]
+)
+def test_near_ties_in_python(name):
+    case = golden(name)
+    assert resampler_oracle.resampler_forward(*arguments(case)) == case["expected"] and not case["ties"]
+
+
+def keyed_case(keys_by_head, latent_key=(0, 0)):
+    """Each head has width 1 and its own (score, value) for each feat. The heads add up on a boundary."""
+    heads = len(keys_by_head)
+    feats = [[0, 0, *(x for key in keys for x in key)] for keys in zip(*keys_by_head, strict=True)]
+    d = 2 + 2 * heads
+    eye = np.eye(d)
+    Wq, Wo = np.outer(eye[1], np.ones(heads)), np.outer(np.ones(heads), eye[0])
+    latents = [[1 / 32, 1, *latent_key * heads]]
+    return [latents, feats, Wq.tolist(), eye[:, 2::2].tolist(), eye[:, 3::2].tolist(), Wo.tolist(), heads]
+
+
+def first_entry(oracle, case, engine):
+    write("case.json", dict(zip(NAMES, case, strict=True)))
+    oracle("golden", "add", "case.json", engine, "--engine", engine)
+    stored = json.loads(Path(engine, "case.json").read_text())
+    return stored["expected"][0][0], [0, 0] in stored["ties"]
+
+
+def spread(gaps, value):
+    """With the latent's key, the total is the product of (1 + e^-gap), and the first gap carries a value."""
+    keys = [(0, 0)]
+    for i, gap in enumerate(gaps):
+        keys += [(score - gap, v if i else value) for score, v in keys]
+    return keys[1:]
+
+
+@pytest.mark.parametrize("engine", ["reference", "proven"])
+@pytest.mark.parametrize(
+    ("keys_by_head", "entry"),
+    [
+        # Different totals with a common factor: each head gives e^-1 / (1 + e^-1).
+        ([spread([1, 2, 5], 1), spread([1, 3, 7], -1)], (0.0312, True)),
+        # The heads cancel until a weight of e^-2e9.
+        ([[(-1e9, 1), (-3e9, 0)], [(-1e9, -1), (-4e9, 0)]], (0.0312, False)),
+        ([[(-1e9, -1), (-3e9, 0)], [(-1e9, 1), (-4e9, 0)]], (0.0313, False)),
+        # A weight whose logarithm is -1e300.
+        ([[(-1e300, 1)]], (0.0313, False)),
+    ],
+)
+def test_what_no_precision_shows(oracle, engine, keys_by_head, entry):
+    assert first_entry(oracle, keyed_case(keys_by_head), engine) == entry
+
+
+@pytest.mark.parametrize(("sign", "digits"), [(1, 0.0313), (-1, 0.0312)])
+def test_a_twelfth_difference_of_subnormal_scores(oracle, sign, digits):
+    # The weighted sum is (1 - e^-x)^12, or about 1e-3880.
+    keys = [(-k * 5e-324, sign * (-1) ** k * math.comb(12, k)) for k in range(13)]
+    assert first_entry(oracle, keyed_case([keys]), "proven") == (digits, False)
+
+
+def test_what_cannot_be_proved_is_never_printed(oracle):
+    # A true tie, but only in an expansion with 2^40 terms.
+    rng = np.random.default_rng(0)
+    case = keyed_case([spread([1, *rng.integers(1, 2**40, 5) / 2**40], (-1) ** head) for head in range(8)])
+    write("case.json", dict(zip(NAMES, case, strict=True)))
+    result = oracle("forward", "case.json", code=3)
+    assert not result.stdout and "case.json: output[0][0]" in result.stderr
+    with pytest.raises(resampler_oracle.Undecided, match=r"output\[0\]\[0\]"):
+        resampler_oracle.exact(*case)
+
+
+def test_a_golden_with_a_digit_from_an_assumed_tie_fails(oracle):
+    text = (GOLDENS / "sharp-identity.json").read_text()
+    write("g/old.json", text.replace("0.0937", "0.0938").replace('"ties": []', '"ties": [[0, 1]]'))
+    assert "stored 0.0938, true 0.0937" in oracle("golden", "verify", "g", code=1).stdout
