@@ -27,6 +27,11 @@ foreach(pair IN LISTS needed)
     string(APPEND missing " ${debian_package}")
   endif()
 endforeach()
+find_path(minizip_INCLUDE_DIR minizip/unzip.h)  # It has no CMake package.
+find_library(minizip_LIBRARY minizip)
+if(NOT minizip_INCLUDE_DIR OR NOT minizip_LIBRARY)
+  string(APPEND missing " libminizip-dev zlib1g-dev")
+endif()
 if(missing)
   message(FATAL_ERROR "resampler-oracle needs libraries that were not found. On Debian or Ubuntu:\n"
                       "  sudo apt-get install${missing}\n"

@@ -10,6 +10,8 @@ dependencies:
   - cli11
   - fmt
   - libhwy
+  - minizip
+  - zlib
   - nlohmann_json
   - rapidcheck
   - gtest

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "resampler/check.hpp"
+#include "resampler/golden.hpp"
 
 namespace resampler::cli {
 
@@ -29,7 +30,11 @@ struct Settings {
   std::string format = "json";
   std::optional<std::string> why, name;
   size_t fuzz_cases = 1000;
+  size_t threads = 0;
 };
+
+/// Without a name: the reference for small cases, and the proven engine for the others.
+Engine engine_named(const std::string& name);
 
 // Each returns the exit code, or throws InputError.
 int run_forward(const Settings& settings);

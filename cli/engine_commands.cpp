@@ -2,7 +2,6 @@
 #include <fmt/ranges.h>
 
 #include "commands.hpp"
-#include "resampler/golden.hpp"
 #include "resampler/properties.hpp"
 #include "resampler/proven.hpp"
 #include "resampler/reference.hpp"
@@ -11,69 +10,21 @@
 #include "terminal.hpp"
 
 namespace resampler::cli {
-namespace {
 
 Engine engine_named(const std::string& name) {
-  if (name == "proven") return [](const Problem& problem) { return proven_answer(problem); };
+  if (name == "reference") return reference_answer;
   if (name == "fast") return [](const Problem& problem) { return round_exactly(fast_forward(problem)); };
-  return reference_answer;
+  return [is_chosen = !name.empty()](const Problem& problem) {
+    constexpr double kQuickForTheReference = 2e5;  // Arbitrary: about 20 ms.
+    const bool is_small = multiply_adds(problem.shape(), Order::kDirect) <= kQuickForTheReference;
+    return is_small && !is_chosen ? reference_answer(problem) : proven_answer(problem);
+  };
 }
-
-void print_differences(const GoldenResult& result) {
-  constexpr size_t kShown = 20;
-  const size_t count = result.differences.size();
-  for (size_t i = 0; i < std::min(count, kShown); ++i) {
-    print(printable(fmt::format("{}: {}\n", result.file.string(), result.differences[i])));
-  }
-  if (count > kShown) {
-    print(printable(fmt::format("{}: and {} more\n", result.file.string(), count - kShown)));
-  }
-}
-
-struct GoldenCounts {
-  size_t files = 0;
-  size_t differing = 0;
-
-  void operator()(const GoldenResult& result) {
-    ++files;
-    differing += result.differences.empty() ? 0 : 1;
-    print_differences(result);
-  }
-};
-
-}  // namespace
 
 int run_forward(const Settings& settings) {
   const Case arguments = read_case(settings.input, settings.heads).arguments;
   const Engine engine = engine_named(settings.engine.empty() ? "proven" : settings.engine);
   print(format_matrix(naming_file(settings.input, [&] { return engine(arguments); }).values) + "\n");
-  return kExitPass;
-}
-
-int run_golden_verify(const Settings& settings) {
-  GoldenCounts counts;
-  verify_goldens(settings.folder, engine_named(settings.engine), std::ref(counts));
-  print(counts.differing == 0
-            ? fmt::format("PASS: {} golden files verified\n", counts.files)
-            : fmt::format("FAIL: {} of {} golden files are wrong\n", counts.differing, counts.files));
-  return counts.differing == 0 ? kExitPass : kExitFail;
-}
-
-int run_golden_regenerate(const Settings& settings) {
-  GoldenCounts counts;
-  regenerate_goldens(settings.folder, engine_named(settings.engine), std::ref(counts));
-  print(fmt::format("{} of {} golden files changed\n", counts.differing, counts.files));
-  return kExitPass;
-}
-
-int run_golden_add(const Settings& settings) {
-  if (settings.input == "-" && !settings.name) throw InputError("a case from stdin needs --name");
-  const Path file = Path(settings.folder) / (settings.name.value_or(Path(settings.input).stem()) + ".json");
-  CaseFile source = read_case(settings.input, settings.heads);
-  print_differences(naming_file(settings.input, [&] {
-    return add_golden(std::move(source), file, settings.why, engine_named(settings.engine));
-  }));
-  print(printable(fmt::format("added {}\n", file.string())));
   return kExitPass;
 }
 

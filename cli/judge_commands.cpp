@@ -1,39 +1,17 @@
 // The commands that judge someone else's implementation.
 #include <fmt/format.h>
 
-#include "commands.hpp"
+#include "reports.hpp"
 #include "resampler/text.hpp"
 #include "terminal.hpp"
 
 namespace resampler::cli {
 namespace {
 
-void require_reports_spare_inputs(const Settings& settings) {
-  std::vector<Path> inputs{settings.input, settings.output, settings.check.only_case.value_or("")};
-  for (const std::string& folder : {settings.input, settings.output}) {
-    if (!std::filesystem::is_directory(settings.input)) break;
-    // An old report among the outputs is no input: it has no case of its name.
-    for (const Path& file : list_files(settings.input, {".json", ".safetensors"})) {
-      inputs.push_back(folder / file.lexically_relative(settings.input).replace_extension(".json"));
-    }
-  }
-  inputs.insert(inputs.end(), settings.command.begin(), settings.command.end());
-  for (const Path report : {settings.json_report, settings.junit_report}) {
-    std::error_code missing;
-    if (std::ranges::any_of(inputs, [&](const Path& input) { return equivalent(report, input, missing); })) {
-      throw InputError(report.string() + ": a report would overwrite this input");
-    }
-  }
-}
-
 int publish(const Report& report, const Settings& settings) {
-  const auto deliver = [&](const std::string& file, std::string (*format)(const Report&)) {
-    if (file == "-") return print(format(report));
-    if (!file.empty()) write_atomically(file, format(report));
-  };
-  if (settings.json_report != "-" && settings.junit_report != "-") print(to_text(report, stdout_style()));
-  deliver(settings.json_report, to_json);
-  deliver(settings.junit_report, to_junit);
+  cli::publish(
+      settings, to_text(report, stdout_style()), [&] { return to_json(report); },
+      [&] { return to_junit(report); });
   return static_cast<int>(report.verdict);
 }
 
@@ -66,7 +44,13 @@ int run_check(const Settings& settings) {
     throw InputError(
         fmt::format("{}: is not a .py file; to check a program, put -- before its command", settings.input));
   }
-  require_reports_spare_inputs(settings);
+  std::vector<Path> inputs{settings.input, settings.check.only_case.value_or(""),
+                           settings.check.goldens.value_or("")};
+  std::ranges::copy_if(settings.command, std::back_inserter(inputs), [](const Path& word) {
+    std::error_code missing;
+    return is_regular_file(word, missing);
+  });
+  require_reports_spare(inputs, settings);
   return publish(check_and_clean_up(settings), settings);
 }
 
@@ -79,7 +63,7 @@ int run_generate(const Settings& settings) {
 }
 
 int run_compare(const Settings& settings) {
-  require_reports_spare_inputs(settings);
+  require_reports_spare({settings.input, settings.output}, settings);
   return publish(compare(settings.input, settings.output, settings.check.suite.contract, settings.heads),
                  settings);
 }

@@ -2,8 +2,9 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <csignal>
 
-#include "commands.hpp"
+#include "reports.hpp"
 #include "resampler/text.hpp"
 #include "terminal.hpp"
 
@@ -27,6 +28,7 @@ class CommandLine {
 
   int run(std::vector<std::string> words) {
     settings_.program = words.at(0);
+    remove_old_reports(words);
     const auto dashes = std::ranges::find(words, "--");
     if (dashes != words.end() && words[1] == "check") {
       settings_.command.assign(dashes + 1, words.end());
@@ -40,6 +42,7 @@ class CommandLine {
       throw InputError(fmt::format("{}; see --help", error.what()));
     }
     if (chosen_ == nullptr) throw InputError("a command is needed\n\n" + app_.help());
+    limit_threads(settings_.threads);
     const ProgressDisplay progress;
     return chosen_(settings_);
   }
@@ -47,7 +50,10 @@ class CommandLine {
  private:
   CLI::App& add_command(CLI::App& parent, const char* name, const char* help, Run run) {
     parent.require_subcommand(0, 1);
-    return *parent.add_subcommand(name, help)->callback([this, run] { chosen_ = run; });
+    CLI::App& app = *parent.add_subcommand(name, help)->callback([this, run] { chosen_ = run; });
+    add_count(app, "--threads", settings_.threads, 1,
+              "Default: $RESAMPLER_ORACLE_THREADS, or the cores that may be used");
+    return app;
   }
 
   /// An option whose text `set` converts.
@@ -111,13 +117,17 @@ class CommandLine {
 
   void add_reports(CLI::App& app) {
     app.add_option("--json", settings_.json_report, "Write a JSON report; - is stdout")->type_name("FILE");
+    add_junit(app);
+  }
+
+  void add_junit(CLI::App& app) {
     app.add_option("--junit", settings_.junit_report, "Write a JUnit XML report; - is stdout")
         ->type_name("FILE");
   }
 
   void add_forward() {
     CLI::App& app = add_command(app_, "forward", "Print the answer to a case", run_forward);
-    add_case(app, "A JSON or safetensors case; - is stdin");
+    add_case(app, "A JSON, safetensors or .npz case; - is stdin");
     app.add_option("--engine", settings_.engine, "Default proven; the digits of fast are not guaranteed")
         ->check(CLI::IsMember({"proven", "reference", "fast"}));
   }
@@ -131,6 +141,8 @@ class CommandLine {
     add_reports(app);
     add_value(app, "--case", "FILE", "Run only this case",
               [this](const std::string& file) { settings_.check.only_case = file; });
+    add_value(app, "--golden", "DIR", "Run these golden files in place of the suite",
+              [this](const std::string& folder) { settings_.check.goldens = folder; });
     add_value(app, "--save-dir", "DIR", "Where a failing case is saved (default counterexamples)",
               [this](const std::string& folder) { settings_.check.save_dir = folder; });
     app.add_option("--timeout", settings_.timeout, "Seconds for each case (default 20)")
@@ -167,15 +179,17 @@ class CommandLine {
                                    run_golden_verify);
     CLI::App& regenerate =
         add_command(golden, "regenerate", "Rewrite the files whose answers differ", run_golden_regenerate);
-    CLI::App& add = add_command(golden, "add", "Store a case with its answer", run_golden_add);
-    add_case(add, "A JSON or safetensors case; - is stdin");
+    CLI::App& add = add_command(golden, "add", "Store cases with their answers", run_golden_add);
+    add_junit(verify);
+    add_case(add, "A case or a folder of cases; - is stdin");
     add_value(add, "--why", "TEXT", "Why the case exists",
               [this](const std::string& text) { settings_.why = text; });
     add_value(add, "--name", "NAME", "The new file's name, without .json (default: the case's)",
               [this](const std::string& text) { settings_.name = text; });
     for (CLI::App* app : {&verify, &regenerate, &add}) {
       app->add_option("DIR", settings_.folder, "Default golden/cases");
-      app->add_option("--engine", settings_.engine, "Default reference")
+      app->add_option("--engine", settings_.engine,
+                      "Default: reference for small cases, proven for large ones")
           ->check(CLI::IsMember({"reference", "proven"}));
     }
   }
@@ -194,6 +208,7 @@ class CommandLine {
 };
 
 int run(int argc, char** argv) {
+  std::signal(SIGCHLD, SIG_DFL);  // If our caller ignores it, no child's exit status is kept.
   std::string message;
   int error_code = kExitBadInput;
   try {

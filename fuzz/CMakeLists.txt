@@ -1,6 +1,6 @@
 resampler_library(fuzz)
 target_link_libraries(resampler_fuzz PUBLIC resampler::fast resampler::golden rapidcheck
-                      PRIVATE Threads::Threads $<BUILD_INTERFACE:Boost::headers> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+                      PRIVATE Threads::Threads $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/subject/runner.py)
 file(READ src/subject/runner.py runner)

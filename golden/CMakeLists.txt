@@ -1,6 +1,8 @@
 resampler_library(golden)
 target_link_libraries(resampler_golden PUBLIC resampler::reference
-                      PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+                      PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> $<BUILD_INTERFACE:Boost::headers>
+                              ${minizip_LIBRARY})
+target_include_directories(resampler_golden SYSTEM PRIVATE ${minizip_INCLUDE_DIR})
 
 # The cases are compiled in, so that `check` works from any folder.
 file(GLOB cases CONFIGURE_DEPENDS cases/*.json)

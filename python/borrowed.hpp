@@ -39,12 +39,14 @@ class BorrowedMatrix {
 
  private:
   bool borrow(nb::handle value) {
-    if (PyObject_GetBuffer(value.ptr(), &buffer_, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
+    if (PyObject_GetBuffer(value.ptr(), &buffer_, PyBUF_RECORDS_RO) != 0) {
       PyErr_Clear();
       return false;
     }
     const bool aligned = reinterpret_cast<std::uintptr_t>(buffer_.buf) % alignof(double) == 0;
-    if (buffer_.ndim == 2 && aligned && std::string_view(buffer_.format) == "d") return true;
+    const bool is_double = buffer_.format != nullptr && std::string_view(buffer_.format) == "d";
+    // Asking for a contiguous buffer is not enough: MLX gives a strided one regardless.
+    if (buffer_.ndim == 2 && aligned && is_double && PyBuffer_IsContiguous(&buffer_, 'C') != 0) return true;
     PyBuffer_Release(&buffer_);
     return false;
   }

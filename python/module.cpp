@@ -6,12 +6,10 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <chrono>
-
 #include "borrowed.hpp"
 #include "resampler/check.hpp"
-#include "resampler/execution.hpp"
 #include "resampler/proven.hpp"
+#include "threads.hpp"
 
 namespace resampler::python {
 namespace {
@@ -26,21 +24,6 @@ Array to_array(Matrix matrix) {
 
 Matrix copy_of(MatrixView view) {
   return {view.rows(), view.cols(), {view.cells().begin(), view.cells().end()}};
-}
-
-/// Runs `work` without the GIL, taking it now and then to let Ctrl-C raise KeyboardInterrupt.
-template <class F>
-auto interruptibly(F work) {
-  using namespace std::chrono_literals;
-  auto next_look = std::chrono::steady_clock::now() + 50ms;
-  const Observer look_for_signals([&next_look](const Progress&) {
-    if (std::chrono::steady_clock::now() < next_look) return;
-    const nb::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    next_look = std::chrono::steady_clock::now() + 50ms;
-  });
-  const nb::gil_scoped_release no_gil;
-  return work();
 }
 
 Array fast(const nb::tuple& values) {
@@ -74,15 +57,22 @@ Contract to_contract(const Promise& promise) {
 Report check_callable(const nb::callable& call, const std::string& name, const Promise& promise,
                       std::uint64_t seed, std::optional<size_t> cases,
                       const std::map<std::string, std::string>& limits, const std::optional<Path>& only_case,
-                      const std::optional<Path>& save_dir, double timeout) {
+                      const std::optional<Path>& save_dir, const std::optional<Path>& goldens,
+                      double timeout) {
   CheckOptions options{{to_contract(promise), seed, cases}, only_case, save_dir};
   options.patience_seconds = timeout;
+  options.goldens = goldens;
   for (const auto& [option, text] : limits) options.suite.limits.set(option, text);
   const auto run = [&](const Case& arguments) {
     const nb::gil_scoped_acquire gil;
     nb::list matrices;
     for (const Matrix* matrix : arguments.matrices()) matrices.append(to_array(*matrix));
-    const nb::object result = call(matrices, arguments.num_heads);
+    // Not through nanobind, whose own frames would be unwound.
+    const nb::tuple given = nb::make_tuple(matrices, arguments.num_heads);
+    const nb::object result =
+        nb::steal(outliving_python([&] { return PyObject_CallObject(call.ptr(), given.ptr()); }));
+    if (!result.is_valid()) throw nb::python_error();
+    Call::leave_if_exiting();
     const auto traceback = nb::cast<std::string>(result[2]);
     if (!traceback.empty()) return Reply{Reply::kException, {}, "raised an exception", traceback};
     Reply reply = reply_from(result[0]);
@@ -139,11 +129,13 @@ NB_MODULE(_core, module) {
   module.attr("DEFAULT_SEED") = kDefaultSeed;
   const nb::exception<Undecided> undecided(module, "Undecided", PyExc_ArithmeticError);
   bind_report(module);
-  module.def("fast", fast);
-  module.def("exact", exact);
+  const nb::call_guard<Call> guard;
+  module.def("fast", fast, guard);
+  module.def("exact", exact, guard);
   module.def("check", check_callable, arg(), arg(), arg(), arg(), arg().none(), arg(), arg().none(),
-             arg().none(), arg());
-  module.def("compare", compare_output, arg().none(), arg(), arg());
+             arg().none(), arg().none(), arg(), guard);
+  module.def("compare", compare_output, arg().none(), arg(), arg(), guard);
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(Call::end_all));
 }
 
 }  // namespace resampler::python

@@ -15,7 +15,14 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       parse_json_output(bytes);
       return 0;
     }
-    file = reader == "case" ? parse_json_case(bytes) : CaseFile{parse_safetensors_case(bytes), {}};
+    if (reader == "npz" &&
+        !bytes.starts_with("PK")) {  // A zip's checksums would keep most changes from an array.
+      parse_npy_output(bytes);
+      return 0;
+    }
+    file = reader == "case"
+               ? parse_json_case(bytes)
+               : CaseFile{(reader == "npz" ? parse_npz_case : parse_safetensors_case)(bytes, {}), {}};
   } catch (const InputError& error) {
     printable(error.what());
     return 0;

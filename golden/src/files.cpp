@@ -48,13 +48,21 @@ std::string read_file(const Path& path) {
   return content;
 }
 
+bool is_our_log(const Path& path) {
+  std::error_code missing;
+  return fs::equivalent(path, "/dev/stdout", missing) || fs::equivalent(path, "/dev/stderr", missing);
+}
+
+bool is_read_only(const Path& path) {
+  constexpr fs::perms kWrite = fs::perms::owner_write | fs::perms::group_write | fs::perms::others_write;
+  return (fs::status(path).permissions() & kWrite) == fs::perms::none || access(path.c_str(), W_OK) != 0;
+}
+
 void write_atomically(const Path& path, std::string_view content) {
   std::error_code error;
   const fs::file_status old = fs::status(path, error);
   // A pipe, a device, or the log behind /dev/stdout is added to, not replaced.
-  const bool is_our_log =
-      fs::equivalent(path, "/dev/stdout", error) || fs::equivalent(path, "/dev/stderr", error);
-  if (fs::exists(old) && (!fs::is_regular_file(old) || is_our_log)) {
+  if (fs::exists(old) && (!fs::is_regular_file(old) || is_our_log(path))) {
     const File file(std::fopen(path.c_str(), "abe"));
     if (!file || !write_all(file.get(), content)) fail(path, "write", errno);
     return;
@@ -76,7 +84,7 @@ void write_atomically(const Path& path, std::string_view content) {
   }
 }
 
-std::vector<Path> list_files(const Path& folder, std::initializer_list<std::string_view> extensions) {
+std::vector<Path> list_files(const Path& folder, std::span<const std::string_view> extensions) {
   constexpr int kDeepestFolder = 32;  // Ends a loop of links.
   std::vector<Path> files;
   std::error_code error;
@@ -94,6 +102,17 @@ std::vector<Path> list_files(const Path& folder, std::initializer_list<std::stri
   }
   if (error) fail(folder, "list the folder", error.value());
   std::ranges::sort(files);
+  return files;
+}
+
+std::map<Path, Path> files_by_name(const Path& folder, std::span<const std::string_view> extensions) {
+  std::map<Path, Path> files;
+  for (const Path& file : list_files(folder, extensions)) {
+    const auto [other, is_new] = files.emplace(file.lexically_relative(folder).replace_extension(), file);
+    if (!is_new)
+      throw InputError(
+          fmt::format("{} and {} have one name; keep one", other->second.string(), file.string()));
+  }
   return files;
 }
 

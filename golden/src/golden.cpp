@@ -3,14 +3,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <chrono>
 #include <nlohmann/json.hpp>
 
-#include "resampler/text.hpp"
+#include "reading.hpp"
+#include "resampler/execution.hpp"
 
 namespace resampler {
 namespace {
-
-constexpr int kFormat = 1;
 
 const std::string* find_field(const CaseFile& file, std::string_view key) {
   const auto field = std::ranges::find(file.other_fields, key, &Field::key);
@@ -19,9 +19,9 @@ const std::string* find_field(const CaseFile& file, std::string_view key) {
 
 void require_known_format(const CaseFile& file) {
   const std::string* format = find_field(file, "format");
-  if (format != nullptr && nlohmann::json::parse(*format) != kFormat) {
+  if (format != nullptr && nlohmann::json::parse(*format) != kGoldenFormat) {
     throw InputError(
-        fmt::format("format: is {}, and this version reads format {}", excerpt(*format), kFormat));
+        fmt::format("format: is {}, and this version reads format {}", excerpt(*format), kGoldenFormat));
   }
   const std::string* why = find_field(file, "why");
   if (why != nullptr && !why->starts_with('"')) throw InputError("why: must be a string");
@@ -82,7 +82,7 @@ std::vector<std::string> differences_from(const CaseFile& file, const Answer& tr
 
 std::string format_golden(const CaseFile& file, const Answer& truth) {
   const std::string* why = find_field(file, "why");
-  std::vector<Field> before{{"format", std::to_string(kFormat)},
+  std::vector<Field> before{{"format", std::to_string(kGoldenFormat)},
                             {"why", why != nullptr ? *why : "\"No reason was given.\""}};
   for (const Field& field : file.other_fields) {
     if (field.key != "format" && field.key != "why" && field.key != "expected" && field.key != "ties") {
@@ -93,17 +93,38 @@ std::string format_golden(const CaseFile& file, const Answer& truth) {
                      {{"expected", format_rows(truth.values)}, {"ties", format_ties(truth)}});
 }
 
+/// Why the other commands refuse the file, or nothing.
+std::string objection_to_keys(const CaseFile& file) {
+  try {
+    for (const Field& field : file.other_fields) require_harmless(field.key, field.json);
+  } catch (const InputError& error) {
+    return error.what();
+  }
+  return {};
+}
+
+/// A file that says it has format 1 keeps the meaning that it was written with, in which no extra key counts.
+CaseFile read_golden(const Path& path) {
+  const std::string text = read_file(path);
+  return naming_file(path, [&] {
+    CaseFile file = parse_json_case_as_written(text);
+    require_known_format(file);
+    const std::string objection = objection_to_keys(file);
+    if (find_field(file, "format") == nullptr && !objection.empty()) throw InputError(objection);
+    return file;
+  });
+}
+
 template <class F>
 void answer_each(const Path& folder, const Engine& engine, F f) {
-  const std::vector<Path> paths = list_files(folder, {".json"});
+  const std::vector<Path> paths = list_files(folder, std::array<std::string_view, 1>{".json"});
   if (paths.empty()) throw InputError(folder.string() + ": holds no golden files (*.json)");
   for (const Path& path : paths) {
-    const CaseFile file = read_case(path);
-    const Answer truth = naming_file(path, [&] {
-      require_known_format(file);
-      return engine(file.arguments);
-    });
-    f(GoldenResult{path, differences_from(file, truth)}, file, truth);
+    const auto start = std::chrono::steady_clock::now();
+    const CaseFile file = read_golden(path);
+    const Answer truth = naming_file(path, [&] { return engine(file.arguments); });
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    f(GoldenResult{path, differences_from(file, truth), taken.count()}, file, truth);
   }
 }
 
@@ -116,13 +137,33 @@ void verify_goldens(const Path& folder, const Engine& engine, const GoldenListen
 
 void regenerate_goldens(const Path& folder, const Engine& engine, const GoldenListener& report) {
   std::vector<std::pair<GoldenResult, std::string>> results;
-  answer_each(folder, engine, [&](const GoldenResult& result, const CaseFile& file, const Answer& truth) {
-    results.emplace_back(result, result.differences.empty() ? "" : format_golden(file, truth));
+  answer_each(folder, engine, [&](GoldenResult result, const CaseFile& file, const Answer& truth) {
+    const bool differs = !result.differences.empty();
+    result.left_alone = differs && is_read_only(result.file) ? "it is read-only" : objection_to_keys(file);
+    results.emplace_back(result, differs && result.left_alone.empty() ? format_golden(file, truth) : "");
   });
   for (const auto& [result, text] : results) {
     if (!text.empty()) write_atomically(result.file, text);
     report(result);
   }
+}
+
+std::vector<NamedCase> read_goldens(const Path& folder, const Engine& engine) {
+  std::vector<NamedCase> goldens;
+  for (const auto& named : cases_by_name(folder)) {
+    const Path& path = named.second;
+    checkpoint();
+    CaseFile file = read_case(path);
+    naming_file(path, [&] {
+      const std::string* expected = find_field(file, "expected");
+      if (expected == nullptr) return;
+      const auto differences = value_differences(*expected, engine(file.arguments).values);
+      if (!differences.empty())
+        throw InputError(differences[0] + "; correct the file with `golden regenerate`");
+    });
+    goldens.push_back({path.string(), std::move(file.arguments)});
+  }
+  return goldens;
 }
 
 GoldenResult add_golden(CaseFile source, const Path& file, std::optional<std::string> why,
@@ -131,10 +172,11 @@ GoldenResult add_golden(CaseFile source, const Path& file, std::optional<std::st
   if (why) source.other_fields.insert(source.other_fields.begin(), {"why", json_string(*why)});
   const Answer truth = engine(source.arguments);
   const std::string text = format_golden(source, truth);
-  if (std::filesystem::exists(file) && read_file(file) != text) {
-    throw InputError(file.string() + " already exists; choose another name with --name");
+  if (!std::filesystem::exists(file)) {
+    write_atomically(file, text);
+  } else if (read_file(file) != text) {
+    throw InputError(file.string() + " already exists; choose another folder, or another name with --name");
   }
-  write_atomically(file, text);
   const std::string* expected = find_field(source, "expected");
   return {file,
           expected != nullptr ? value_differences(*expected, truth.values) : std::vector<std::string>{}};

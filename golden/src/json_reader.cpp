@@ -1,5 +1,5 @@
 // Cases and outputs as JSON, read by events: no tree is built, and a limit stops the reading at once.
-#include <charconv>
+#include <clocale>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -116,13 +116,14 @@ class CaseReader {
 
   std::string position() const { return matrix_ ? matrix_->position() : text_ ? field_name_ : ""; }
 
+  const std::vector<Field>& fields() const { return fields_; }
+
   CaseFile finish(std::optional<size_t> given_heads) {
-    std::optional<size_t> heads;
     if (const auto field = std::ranges::find(fields_, "num_heads", &Field::key); field != fields_.end()) {
-      heads = parse_head_count(field->json);
+      parts_.set_heads(field->json);
       fields_.erase(field);
     }
-    return {parts_.finish(heads, given_heads), std::move(fields_)};
+    return {parts_.finish(given_heads), std::move(fields_)};
   }
 
  private:
@@ -146,6 +147,40 @@ class CaseReader {
   size_t matrix_index_ = 0;
   std::optional<TextReader> text_;
   std::string field_name_;
+};
+
+class KeyWatcher {
+ public:
+  explicit KeyWatcher(size_t most_depth) : most_depth_(most_depth) {}
+
+  void take(const Event& event) {
+    if (event.kind == Event::kOpenList || event.kind == Event::kOpenObject) keys_.emplace_back();
+    if (event.kind == Event::kCloseList || event.kind == Event::kCloseObject) keys_.pop_back();
+    if (keys_.size() > most_depth_) throw InputError("is nested too deeply");
+    if (event.kind == Event::kKey && !keys_.back().emplace(event.text).second) {
+      throw InputError(excerpt(event.text) + ": is given twice");
+    }
+  }
+  static std::string position() { return {}; }
+
+ private:
+  size_t most_depth_;
+  std::vector<std::set<std::string>> keys_;
+};
+
+/// nlohmann reads numbers in this thread's locale, and would hand back 1.5 as "1,5".
+class PlainLocale {
+ public:
+  PlainLocale() {
+    static const locale_t plain = newlocale(LC_ALL_MASK, "C", nullptr);
+    callers_ = uselocale(plain);
+  }
+  ~PlainLocale() { uselocale(callers_); }
+  PlainLocale(const PlainLocale&) = delete;
+  PlainLocale& operator=(const PlainLocale&) = delete;
+
+ private:
+  locale_t callers_;
 };
 
 /// The length of the NaN or infinity that `text` starts with, in any language's spelling, or 0.
@@ -214,24 +249,29 @@ void read_events(std::string_view text, Reader& reader) {
   }
   if (text.find_first_not_of(" \t\r\n\xef\xbb\xbf") == std::string_view::npos) throw InputError("is empty");
   const DefaultFloatEnvironment nearest_doubles;
+  const PlainLocale decimal_point;
   Events<Reader> events{reader, text};
   Json::sax_parse(text, &events);
 }
 
 }  // namespace
 
-size_t parse_head_count(std::string_view text) {
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc{} || end != text.end()) {
-    throw InputError(fmt::format("num_heads: expected a whole number, found {}", excerpt(text)));
-  }
-  return to_head_count(value);
+void require_plain_json(std::string_view text, size_t most_depth) {
+  KeyWatcher watcher(most_depth);
+  read_events(text, watcher);
+}
+
+CaseFile parse_json_case_as_written(std::string_view text, std::optional<size_t> heads) {
+  CaseReader reader;
+  read_events(text, reader);
+  return reader.finish(heads);
 }
 
 CaseFile parse_json_case(std::string_view text, std::optional<size_t> heads) {
   CaseReader reader;
   read_events(text, reader);
+  // First, since another format or an option explains odd shapes better than they do themselves.
+  for (const Field& field : reader.fields()) require_harmless(field.key, field.json);
   return reader.finish(heads);
 }
 

@@ -1,53 +1,50 @@
+// What the readers of JSON, safetensors and NumPy files share.
 #pragma once
 
 #include <fmt/format.h>
 
 #include <optional>
 
-#include "resampler/problem.hpp"
+#include "resampler/case_file.hpp"
 #include "resampler/text.hpp"
 
-// What the JSON and the safetensors reader share.
 namespace resampler {
+
+inline constexpr int kGoldenFormat = 1;
+inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
+
+[[noreturn]] void refuse_pytorch_file();
 
 /// Collects a case's parts by name, in any letter case.
 class CaseParts {
  public:
   /// The index in kMatrixNames, if `key` names a matrix. Throws if it was named before.
-  std::optional<size_t> claim_matrix(std::string_view key) {
-    for (size_t i = 0; i < kMatrixNames.size(); ++i) {
-      if (lower_case(key) != lower_case(kMatrixNames[i])) continue;
-      if (std::exchange(seen_[i], true)) throw InputError(fmt::format("{}: is given twice", kMatrixNames[i]));
-      return i;
-    }
-    return std::nullopt;
-  }
-
+  std::optional<size_t> claim_matrix(std::string_view key);
   Matrix& matrix(size_t index) { return *arguments_.matrices().at(index); }
-
-  Case finish(std::optional<size_t> stored_heads, std::optional<size_t> given_heads) {
-    for (size_t i = 0; i < seen_.size(); ++i) {
-      if (seen_[i]) continue;
-      throw InputError(fmt::format("{}: is missing; a case has latents, feats, Wq, Wk, Wv, Wo and num_heads",
-                                   kMatrixNames[i]));
-    }
-    if (!stored_heads && !given_heads) throw InputError("num_heads: is missing; add it, or pass --heads");
-    if (stored_heads && given_heads && stored_heads != given_heads) {
-      throw InputError(
-          fmt::format("num_heads: the file says {}, but --heads says {}", *stored_heads, *given_heads));
-    }
-    arguments_.num_heads = stored_heads ? *stored_heads : *given_heads;
-    if (arguments_.feats.rows() == 0) arguments_.feats = Matrix(0, arguments_.latents.cols());
-    Problem(arguments_).require_finite();
-    return std::move(arguments_);
-  }
+  /// From its text: 2 or 2.0.
+  void set_heads(std::string_view text);
+  Case finish(std::optional<size_t> given_heads);
 
  private:
   Case arguments_;
   std::array<bool, 6> seen_{};
+  std::optional<size_t> stored_heads_;
 };
 
-/// num_heads from its text: 2 or 2.0.
-size_t parse_head_count(std::string_view text);
+/// Throws InputError for a key that asks for another block than ours, or for a later format. `value` is its
+/// text, or empty for an array.
+void require_harmless(std::string_view key, std::string_view value);
+
+/// The rows and columns of an array that is a matrix, or a batch of one. `index` is its place in
+/// kMatrixNames, if it is an input. Throws NotAMatrix.
+std::pair<size_t, size_t> matrix_shape(std::vector<size_t> shape, std::string_view name,
+                                       std::optional<size_t> index);
+std::string shape_text(const std::vector<size_t>& shape);
+
+/// Whatever its other keys are.
+CaseFile parse_json_case_as_written(std::string_view text, std::optional<size_t> heads = {});
+
+/// Throws InputError unless it is JSON, with no key twice in an object and nested at most this deep.
+void require_plain_json(std::string_view text, size_t most_depth);
 
 }  // namespace resampler

@@ -3,7 +3,6 @@
 
 #include <cstring>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "reading.hpp"
 #include "resampler/case_file.hpp"
@@ -33,20 +32,9 @@ Json parse_header(std::string_view text) {
   if (!text.starts_with('{') || text.find('\0') != std::string_view::npos) {
     throw InputError("the safetensors header is not a JSON object");
   }
-  std::array<std::set<std::string>, 3> keys;
-  const auto watch = [&](int depth, Json::parse_event_t event, const Json& value) {
-    if (depth > 3) throw InputError("the safetensors header is nested too deeply");
-    if (event == Json::parse_event_t::object_start && depth < 3) keys.at(depth).clear();
-    if (event == Json::parse_event_t::key && !keys.at(depth - 1).insert(value).second) {
-      throw InputError(fmt::format("{}: is given twice", excerpt(value.get<std::string>())));
-    }
-    return true;
-  };
-  try {
-    return Json::parse(text, watch);
-  } catch (const Json::exception& error) {
-    throw InputError(fmt::format("the safetensors header is not valid JSON: {}", excerpt(error.what())));
-  }
+  // nlohmann's own way to watch the keys takes time quadratic in their number.
+  naming_file("the safetensors header", [&] { require_plain_json(text, 3); });
+  return Json::parse(text);
 }
 
 Tensor parse_tensor(const std::string& name, const Json& entry) {
@@ -118,23 +106,15 @@ Matrix to_matrix(const Archive& archive, const Tensor& tensor, std::optional<siz
     throw InputError(
         fmt::format("{}: dtype {} is not F64, F32, F16 or BF16", tensor.name, excerpt(tensor.dtype)));
   }
-  const std::string shape_text = excerpt(fmt::format("({})", fmt::join(tensor.shape, ", ")));
-  std::vector<size_t> shape = tensor.shape;
-  if (shape.size() == 3 && shape[0] == 1) shape.erase(shape.begin());
-  if (shape == std::vector<size_t>{0}) shape.push_back(0);
-  if (index && shape.size() == 2) require_within_limits(*index, shape[0], shape[1]);
   double needed = static_cast<double>(type->bytes());  // A double cannot wrap round.
-  for (const size_t extent : shape) needed *= static_cast<double>(extent);
+  for (const size_t extent : tensor.shape) needed *= static_cast<double>(extent);
+  const auto [rows, cols] = matrix_shape(tensor.shape, tensor.name, index);
   if (needed != static_cast<double>(tensor.end - tensor.begin)) {
     throw InputError(fmt::format("{}: shape {} in {} needs {} bytes, but its offsets span {}", tensor.name,
-                                 shape_text, tensor.dtype, needed, tensor.end - tensor.begin));
-  }
-  if (shape.size() != 2) {
-    throw NotAMatrix(
-        fmt::format("{}: shape is {}; expected a matrix, or a batch of one", tensor.name, shape_text));
+                                 shape_text(tensor.shape), tensor.dtype, needed, tensor.end - tensor.begin));
   }
   const DefaultFloatEnvironment keep_subnormals;
-  Matrix matrix(shape[0], shape[1]);
+  Matrix matrix(rows, cols);
   decode(type->dtype, archive.data.data() + tensor.begin, matrix.cells());
   return matrix;
 }
@@ -147,15 +127,15 @@ Case parse_safetensors_case(std::string_view bytes, std::optional<size_t> heads)
   for (const Tensor& tensor : archive.tensors) {
     if (const auto index = parts.claim_matrix(tensor.name)) {
       parts.matrix(*index) = to_matrix(archive, tensor, index);
+    } else {
+      require_harmless(tensor.name, {});
     }
   }
-  std::optional<size_t> stored_heads;
   for (const auto& [key, value] : archive.metadata) {
-    if (lower_case(key) != "num_heads") continue;
-    if (stored_heads) throw InputError("num_heads: is given twice");
-    stored_heads = parse_head_count(value);
+    if (lower_case(key) == "num_heads") parts.set_heads(value);
+    require_harmless(key, value);
   }
-  return parts.finish(stored_heads, heads);
+  return parts.finish(heads);
 }
 
 Matrix parse_safetensors_output(std::string_view bytes) {

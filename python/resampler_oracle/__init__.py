@@ -64,6 +64,7 @@ def check(
     width: Sizes = None,
     preset: str | None = None,
     case: File = None,
+    golden: File = None,
     save_dir: File = "counterexamples",
     timeout: float = 20,
 ) -> Report:
@@ -95,7 +96,9 @@ def check(
     kind = _dtype_name(dtype)
     promise = (kind, rounded, _dtype_name(compute))
     return _shown(
-        _core.check(caller(fn, arrays, kind), name, promise, seed, cases, limits, case, save_dir, timeout)
+        _core.check(
+            caller(fn, arrays, kind), name, promise, seed, cases, limits, case, save_dir, golden, timeout
+        )
     )
 
 

@@ -18,6 +18,8 @@ def _untensored(value: Any) -> Any:
     if torch is not None and isinstance(value, torch.Tensor):
         # Left for NumPy to widen, since PyTorch's threads may flush subnormals. bfloat16 only gains zeros.
         return (value.detach().float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__") and not hasattr(value, "tolist"):
+        return np.from_dlpack(value)
     return value
 
 

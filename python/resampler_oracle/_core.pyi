@@ -49,6 +49,7 @@ def check(
     limits: dict[str, str],
     case: str | PathLike[str] | None,
     save_dir: str | PathLike[str] | None,
+    golden: str | PathLike[str] | None,
     timeout: float,
     /,
 ) -> Report: ...

@@ -1,13 +1,14 @@
 #include "resampler/execution.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
+
+#include "cores.hpp"
 
 namespace resampler {
 namespace {
@@ -31,9 +32,8 @@ void checkpoint(const Progress& progress) {
 std::size_t threads_for(double multiply_adds) {
   constexpr double kWorkPerThread = 2e6;  // About twice what starting a thread costs.
   if (multiply_adds < 2 * kWorkPerThread || inside_parallel_for) return 1;
-  cpu_set_t allowed;
-  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  return static_cast<std::size_t>(std::min<double>(cores, multiply_adds / kWorkPerThread));
+  return static_cast<std::size_t>(
+      std::min(static_cast<double>(usable_cores()), multiply_adds / kWorkPerThread));
 }
 
 void parallel_for(std::size_t count, std::size_t threads,
@@ -60,18 +60,22 @@ void parallel_for(std::size_t count, std::size_t threads,
     }
     inside_parallel_for = was_inside;
   };
-  {
-    std::vector<std::jthread> helpers;
-    for (std::size_t worker = 1; worker < std::min(threads, count); ++worker) {
-      helpers.emplace_back([&, worker] {
-        const Observer stop_with_the_others([&](const Progress&) {
-          if (failed) throw Stopped{};
-        });
-        work(worker);
-      });
+  const auto help = [&](std::size_t worker) {
+    const Observer stop_with_the_others([&](const Progress&) {
+      if (failed) throw Stopped{};
+    });
+    work(worker);
+  };
+  std::vector<std::jthread> helpers;
+  for (std::size_t worker = 1; worker < std::min(threads, count); ++worker) {
+    try {
+      helpers.emplace_back(help, worker);
+    } catch (const std::system_error&) {
+      break;  // A container may limit threads. Those that did start take all the tasks.
     }
-    work(0);
   }
+  work(0);
+  helpers.clear();
   if (first_error) std::rethrow_exception(first_error);
 }
 

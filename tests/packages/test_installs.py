@@ -1,6 +1,7 @@
 """Each way to install, used from outside the checkout. The git install takes the last commit."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -42,8 +43,10 @@ def test_the_wheel(run, tmp_path):
     assert_python_install_works(run, wheel)
     (package,) = tmp_path.glob("env/lib/*/site-packages/resampler_oracle")
     for binary in (package / "resampler-oracle", *package.glob("_core*.so")):
-        ours = [line for line in run("ldd", binary).splitlines() if "libhwy" in line or "libfmt" in line]
-        assert len(ours) == 2 and all(str(package) in line for line in ours)
+        ours = [
+            line for line in run("ldd", binary).splitlines() if re.search("libhwy|libfmt|libminizip", line)
+        ]
+        assert len(ours) == 3 and all(str(package) in line for line in ours)
 
 
 def test_pip_from_git(run):

@@ -66,7 +66,7 @@ def test_no_condition_is_drawn_from_one_failing_shape():
         head_width=4,
         n_latents=2,
     )
-    assert report.verdict == "fail" and "It fails only" not in str(report)
+    assert report.verdict == "fail" and "it fails only" not in str(report)
 
 
 class Capped(Correct):

@@ -14,6 +14,7 @@ struct CheckOptions {
   /// Sizes that only kernels reach are not sent to code that would take longer than this over one case. The
   /// report lists them as not tried.
   double patience_seconds = 20;
+  std::optional<Path> goldens = std::nullopt;  ///< Runs the cases in this folder instead of the suite.
 };
 
 // All of these throw InputError for bad options or files.

@@ -29,6 +29,8 @@ struct Contract {
   void validate() const;
   /// The command's options that say the same.
   std::vector<std::string> words() const;
+  /// "float32, products in tf32".
+  std::string text() const;
 };
 
 /// "tf32", "float16" or "bfloat16". Throws InputError.

@@ -18,6 +18,7 @@ struct Reply {
   std::string fault = {};              ///< Unless kOutput: what happened, to follow "it".
   std::string detail = {};             ///< A traceback, or the end of stderr.
   std::string changed_arguments = {};  ///< Their names, if it changed any.
+  bool ends_process = false;           ///< After this exception, the process is of no more use.
 };
 
 /// The code under test.

@@ -27,6 +27,7 @@ struct CaseResult {
   std::string_view family;
   Shape shape;
   std::string failure;  ///< Empty for a pass.
+  double seconds = 0;   ///< To make, run and judge it.
 };
 
 struct Counterexample {

@@ -24,6 +24,13 @@ std::vector<std::string> Contract::words() const {
   return words;
 }
 
+std::string Contract::text() const {
+  if (!dtype) return "4 decimals";
+  return fmt::format("{}{}{}", traits(*dtype).name,
+                     compute ? fmt::format(", products in {}", traits(*compute).name) : "",
+                     rounded ? ", rounded" : "");
+}
+
 Dtype parse_compute(std::string_view name) {
   for (const Dtype type : {Dtype::kTf32, Dtype::kFloat16, Dtype::kBfloat16}) {
     if (traits(type).name == name) return type;

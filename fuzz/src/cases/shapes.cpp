@@ -100,21 +100,24 @@ Demands far_corners(const ShapeLimits& limits) {
                                                    {70, 1101, 12, 72},
                                                    {133, 333, 8, 128},
                                                    {261, 2203, 2, 128},
-                                                   {70, 2203, 9, 40},
+                                                   {133, 2203, 17, 40},
                                                    {70, 1101, 33, 8},
                                                    {70, 589, 2, 256},
                                                    {133, 145, 3, 128},
                                                    {4, 4203, 16, 16},
                                                    {4, 16'501, 2, 64},
                                                    {64, 4203, 2, 64},
-                                                   {64, 141, 16, 96},
+                                                   {70, 589, 16, 128},
+                                                   // With a last tile of a few keys.
+                                                   {133, 4101, 2, 32},
+                                                   {133, 1029, 4, 64},
                                                    {17, 66'051, 1, 8},
                                                    // With none, in the keys or in the feats.
                                                    {128, 1024, 4, 64},
                                                    {64, 512, 4, 128},
                                                    {128, 256, 16, 32},
                                                    {32, 2048 + 32, 4, 32}};
-  constexpr double kMostWork = 4e9;  // Limits can make a corner far larger than it was meant to be.
+  constexpr double kMostWork = 7e9;  // Limits can make a corner far larger than it was meant to be.
   Demands demands;
   for (const auto& [latents, keys, heads, head_width] : corners) {
     const Shape shape = nearest_shape(limits, latents, keys, heads, head_width);

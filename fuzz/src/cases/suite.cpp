@@ -6,28 +6,12 @@
 #include <cmath>
 
 namespace resampler {
-namespace {
 
-std::vector<NamedCase> usable_goldens(const SuiteOptions& options,
-                                      const std::function<bool(const Case&, const Contract&)>& is_fair,
-                                      size_t& skipped) {
-  options.contract.validate();
-  if (options.cases == 0) throw InputError("--cases: running no case would prove nothing");
-  std::vector<NamedCase> goldens;
-  for (const auto& [name, arguments] : built_in_goldens()) {
-    const auto held = options.limits.allows(arguments.shape())
-                          ? held_by(options.contract.arithmetic(), arguments)
-                          : std::nullopt;
-    if (!held || !is_fair(*held, options.contract)) {
-      ++skipped;
-    } else if (!options.cases || goldens.size() < *options.cases / 3) {
-      goldens.push_back({name, *held});
-    }
-  }
-  return goldens;
+ShapeLimits admitting(ShapeLimits limits, const Shape& shape) {
+  if (!limits.feats && shape.feats == 0) limits.feats = Sizes(0);
+  if (!limits.width && shape.width != shape.inner()) limits.width = Sizes(1, shape.width);
+  return limits;
 }
-
-}  // namespace
 
 std::optional<Case> held_by(Dtype dtype, const Case& arguments) {
   Case rounded = rounded_to(dtype, arguments);
@@ -37,26 +21,50 @@ std::optional<Case> held_by(Dtype dtype, const Case& arguments) {
   return rounded;
 }
 
-Suite::Suite(const SuiteOptions& options, const std::function<bool(const Case&, const Contract&)>& is_fair)
-    : dtype_(options.contract.arithmetic()),
-      goldens_(usable_goldens(options, is_fair, skipped_)),
-      plan_(options, options.cases ? std::optional(*options.cases - goldens_.size()) : std::nullopt) {}
+Suite::Suite(const SuiteOptions& options, const Fairness& is_fair) : dtype_(options.contract.arithmetic()) {
+  options.contract.validate();
+  if (options.cases == 0) throw InputError("--cases: running no case would prove nothing");
+  for (const auto& [name, arguments] : built_in_goldens()) {
+    add_if_fair({fmt::format("{:04}-golden-{}", goldens_.size(), name), arguments},
+                options.limits.allows(arguments.shape()), options.contract, is_fair);
+  }
+  if (options.cases) goldens_.resize(std::min(goldens_.size(), *options.cases / 3));
+  plan_.emplace(options, options.cases ? std::optional(*options.cases - goldens_.size()) : std::nullopt);
+}
+
+Suite::Suite(std::vector<NamedCase> goldens, const SuiteOptions& options, const Fairness& is_fair)
+    : dtype_(options.contract.storage()) {
+  for (NamedCase& golden : goldens) {
+    const Shape shape = golden.arguments.shape();
+    add_if_fair(std::move(golden), admitting(options.limits, shape).allows(shape), options.contract, is_fair);
+  }
+}
+
+void Suite::add_if_fair(NamedCase golden, bool is_allowed, const Contract& contract,
+                        const Fairness& is_fair) {
+  auto held = is_allowed ? held_by(dtype_, golden.arguments) : std::nullopt;
+  if (held && is_fair(*held, contract)) {
+    goldens_.push_back({std::move(golden.name), std::move(*held)});
+  } else {
+    ++skipped_;
+  }
+}
 
 SuiteCase Suite::at(size_t index) const {
-  if (index < goldens_.size()) {
-    return {fmt::format("{:04}-golden-{}", index, goldens_[index].name), "golden", goldens_[index].arguments};
-  }
-  const Recipe recipe = plan_.at(index - goldens_.size()).recipe;
+  if (index < goldens_.size()) return {goldens_[index].name, "golden", goldens_[index].arguments};
+  const Recipe recipe = step(index).recipe;
   return {fmt::format("{:04}-{}", index, recipe.family->name), recipe.family->name, recipe.make(dtype_)};
 }
 
-Shape Suite::shape_at(size_t index) const {
-  return index < goldens_.size() ? goldens_[index].arguments.shape()
-                                 : plan_.at(index - goldens_.size()).recipe.shape;
+size_t Suite::index_of(const std::string& name) const {
+  if (plan_) return std::min(size(), std::stoul(name));
+  return static_cast<size_t>(std::ranges::find(goldens_, name, &NamedCase::name) - goldens_.begin());
 }
 
-bool Suite::is_essential(size_t index) const {
-  return index < goldens_.size() || plan_.at(index - goldens_.size()).is_essential;
+Shape Suite::shape_at(size_t index) const {
+  return index < goldens_.size() ? goldens_[index].arguments.shape() : step(index).recipe.shape;
 }
+
+bool Suite::is_essential(size_t index) const { return index < goldens_.size() || step(index).is_essential; }
 
 }  // namespace resampler

@@ -10,15 +10,10 @@ namespace {
 
 constexpr const char* kName = "state-between-calls";
 
-/// A case's name starts with its index.
-size_t place_in(const Suite& suite, const Trial& trial) {
-  return std::min(suite.size(), std::stoul(trial.name));
-}
-
 /// The first and the latest of the earlier cases whose matrices of this kind have the same shape.
 std::vector<size_t> earlier_likes(const Suite& suite, const Trial& trial, bool whole_shape) {
   std::vector<size_t> likes;
-  for (size_t index = 0, end = place_in(suite, trial); index < end; ++index) {
+  for (size_t index = 0, end = suite.index_of(trial.name); index < end; ++index) {
     const Shape shape = suite.shape_at(index);
     if (whole_shape ? shape == trial.shape
                     : shape.width == trial.shape.width && shape.inner() == trial.shape.inner()) {
@@ -94,7 +89,7 @@ bool drift(const std::vector<Matrix>& outputs) {
 bool follows_from_earlier_cases(const Implementation& implementation, const Suite& suite,
                                 const Trial& failed) {
   constexpr size_t kTries = 2;  // Arbitrary.
-  const size_t place = place_in(suite, failed);
+  const size_t place = suite.index_of(failed.name);
   std::vector<size_t> earlier = earlier_likes(suite, failed, false);
   if (place > 0) earlier.push_back(place - 1);
   for (size_t tries = 0; tries < kTries; ++tries) {

@@ -1,13 +1,12 @@
 // Reports for programs: JSON and JUnit XML.
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <boost/property_tree/ptree.hpp>
-#include <boost/property_tree/xml_parser.hpp>
 #include <nlohmann/json.hpp>
 #include <set>
-#include <sstream>
 
+#include "resampler/junit.hpp"
 #include "resampler/report.hpp"
-#include "resampler/text.hpp"
 
 namespace resampler {
 
@@ -74,34 +73,23 @@ std::string to_json(const Report& report) {
 }
 
 std::string to_junit(const Report& report) {
-  using boost::property_tree::ptree;
-  ptree document;
-  ptree& suite = document.put_child("testsuites.testsuite", {});
-  const auto add_test = [&](const std::string& name, const char* outcome, const std::string& message,
-                            const std::string& body) {
-    ptree& test = suite.add_child("testcase", {});
-    test.put("<xmlattr>.classname", "resampler-oracle");
-    test.put("<xmlattr>.name", printable(name));
-    if (outcome != nullptr) test.put(outcome, printable(body)).put("<xmlattr>.message", printable(message));
-  };
-  const bool inconclusive = report.verdict == Verdict::kInconclusive;
+  // CI servers merge tests of one name, so the reports of several dtypes need different ones.
+  const Contract& contract = report.contract;
+  const std::string suffix = contract.is_statement() ? "" : fmt::format(" [{}]", contract.text());
   const std::string text = to_text(report);
-  suite.put("<xmlattr>.name", printable(report.subject));
-  suite.put("<xmlattr>.tests", report.cases.size() + (inconclusive ? 1 : 0));
-  suite.put("<xmlattr>.failures", report.failures());
-  suite.put("<xmlattr>.errors", inconclusive ? 1 : 0);
+  std::vector<JunitCase> tests;
   for (const CaseResult& result : report.cases) {
-    std::string message = "It " + result.failure + ".";
-    for (const Finding& finding : report.findings) message += " Mistake: " + finding.name + ".";
+    JunitCase& test = tests.emplace_back(JunitCase{result.name + suffix, result.seconds});
+    if (result.failure.empty()) continue;
+    test.outcome = JunitCase::kFailure;
+    test.message = "It " + result.failure + ".";
+    for (const Finding& finding : report.findings) test.message += " Mistake: " + finding.name + ".";
     const bool is_shown = report.counterexample && report.counterexample->origin == result.name;
-    add_test(result.name, result.failure.empty() ? nullptr : "failure", message,
-             is_shown ? text : describe(result.shape));
+    test.body = is_shown ? text : describe(result.shape);
   }
-  if (inconclusive) add_test("conclusive", "error", "inconclusive", text);
-  suite.put("system-out", text);
-  std::ostringstream xml;
-  write_xml(xml, document, boost::property_tree::xml_writer_make_settings<std::string>(' ', 2));
-  return xml.str();
+  if (report.verdict == Verdict::kInconclusive)
+    tests.push_back({"conclusive" + suffix, 0, JunitCase::kError, "inconclusive", text});
+  return format_junit(report.subject + suffix, tests, text);
 }
 
 }  // namespace resampler

@@ -29,13 +29,6 @@ std::string wrapped(std::string text, size_t width) {
   return text;
 }
 
-std::string contract_text(const Contract& contract) {
-  if (!contract.dtype) return "4 decimals";
-  return fmt::format("{}{}{}", traits(*contract.dtype).name,
-                     contract.compute ? fmt::format(", products in {}", traits(*contract.compute).name) : "",
-                     contract.rounded ? ", rounded" : "");
-}
-
 std::string sizes_text(const Coverage& coverage) {
   const std::vector<Shape>& shapes = coverage.largest_shapes;
   if (coverage.pairs.possible == 0) return line("Shape: " + describe(shapes[0]) + ".");
@@ -129,6 +122,16 @@ std::string side_by_side(const Matrix& expected, const Matrix& got) {
   return text;
 }
 
+/// A Python traceback ends with the exception's type and message. Of a long one, this keeps the start.
+std::string with_short_message(const std::string& traceback) {
+  constexpr size_t kMostLines = 6;
+  size_t end = traceback.rfind("\n  File \"");
+  while (end != std::string::npos && traceback[end + 1] == ' ') end = traceback.find('\n', end + 1);
+  for (size_t i = 0; i < kMostLines && end != std::string::npos; ++i) end = traceback.find('\n', end + 1);
+  return end == std::string::npos || end + 1 == traceback.size() ? traceback
+                                                                 : traceback.substr(0, end) + "\n...";
+}
+
 std::string last_lines(std::string_view text, size_t count) {
   std::string lines;
   for (; count > 0 && !text.empty(); --count) {
@@ -146,7 +149,7 @@ std::string counterexample_text(const Counterexample& example) {
   for (size_t m = 0; m < kMatrixNames.size() && shape.numbers() <= 100; ++m) {
     text += fmt::format("  {:<7} = {}\n", kMatrixNames[m], format_matrix(*example.arguments.matrices()[m]));
   }
-  text += line("It " + example.failure + ".") + last_lines(example.detail, 12);
+  text += line("It " + example.failure + ".") + last_lines(with_short_message(example.detail), 12);
   if (example.got.rows() == shape.latents && example.got.cols() == shape.width) {
     text += side_by_side(example.expected, example.got);
   }
@@ -181,7 +184,7 @@ std::string to_text(const Report& report, const TextStyle& style) {
       " {}: {} {} ({}{})\n", report.subject,
       report.failures() > 0 ? fmt::format("{} of {}", report.failures(), total) : std::to_string(total),
       fmt::format("{}{}", total == 1 ? "case" : "cases", report.failures() > 0 ? " failed" : ""),
-      contract_text(report.contract), report.seed ? fmt::format(", seed {}", *report.seed) : "");
+      report.contract.text(), report.seed ? fmt::format(", seed {}", *report.seed) : "");
   for (const Finding& finding : report.findings) {
     text += line(fmt::format("Mistake [{}]: {}.", finding.name, finding.explanation));
   }

@@ -4,23 +4,24 @@
 
 #include "cases/demand.hpp"
 #include "diagnose/history.hpp"
+#include "resampler/proven.hpp"
 #include "run/counterexample.hpp"
 #include "run/sending.hpp"
+#include "subject/recovery.hpp"
 
 namespace resampler {
 namespace {
 
 /// A replayed case is taken as it is, unless limits were given.
-Case read_only_case(const CheckOptions& options, ShapeLimits& limits) {
+Case read_only_case(const CheckOptions& options) {
+  const ShapeLimits& limits = options.suite.limits;
   const bool one_head_count = limits.heads && limits.heads->ends().size() == 1;
   const Case stored =
       read_case(*options.only_case, one_head_count ? std::optional(limits.heads->least()) : std::nullopt)
           .arguments;
   const Shape shape = stored.shape();
-  if (!limits.feats && shape.feats == 0) limits.feats = Sizes(0);
-  if (!limits.width && shape.width != shape.inner()) limits.width = Sizes(1, shape.width);
   return naming_file(*options.only_case, [&] {
-    if (!limits.allows(shape)) {
+    if (!admitting(limits, shape).allows(shape)) {
       throw InputError(
           fmt::format("is outside the shape limits ({}), so no case would run", describe(shape)));
     }
@@ -30,16 +31,22 @@ Case read_only_case(const CheckOptions& options, ShapeLimits& limits) {
   });
 }
 
+Suite suite_for(const CheckOptions& options) {
+  if (!options.goldens) return {options.suite, is_fair_case};
+  return {read_goldens(*options.goldens, [](const Problem& problem) { return proven_answer(problem); }),
+          options.suite, is_fair_case};
+}
+
 /// The run again under another contract, for advice. Slow code gets only the cases that it does quickly.
 Tally run_under(const Contract& contract, const Implementation& implementation, CheckOptions options) {
   constexpr Patience kBrief{0.2, false};  // Arbitrary.
   options.suite.contract = contract;
   Tally tally(implementation.name, contract, options.suite.limits);
   if (!options.only_case) {
-    send_suite(implementation, Suite(options.suite, is_fair_case), kBrief, tally);
+    send_suite(implementation, suite_for(options), kBrief, tally);
     return tally;
   }
-  const Case arguments = read_only_case(options, options.suite.limits);
+  const Case arguments = read_only_case(options);
   tally.add(send(implementation, std::make_shared<Trial>("", arguments, contract)), "file");
   return tally;
 }
@@ -53,8 +60,8 @@ const std::shared_ptr<const Trial>& loudest(const Trials& failing) {
 }
 
 /// The cause, then a small case that shows it.
-Report report_failure(const Implementation& implementation, const CheckOptions& options,
-                      const ShapeLimits& limits, const Suite* suite, const Tally& tally, bool passed_before) {
+Report report_failure(const Implementation& implementation, const CheckOptions& options, const Suite* suite,
+                      const Tally& tally, bool passed_before) {
   const Trials& evidence = tally.failing();
   auto history = diagnose_reruns(implementation, suite, *loudest(evidence), passed_before);
   // Without a restart to prove it, state is only a guess from matching outputs, so then it comes last.
@@ -67,7 +74,8 @@ Report report_failure(const Implementation& implementation, const CheckOptions& 
   }
 
   const auto shown =
-      history ? evidence[0] : smallest_failure(implementation, evidence, limits, options.shrink_seconds);
+      history ? evidence[0]
+              : smallest_failure(implementation, evidence, options.suite.limits, options.shrink_seconds);
   const bool needs_earlier_calls = !history && suite != nullptr && passes_when_fresh(implementation, *shown);
   if (needs_earlier_calls) {
     diagnosis.notes.emplace_back("This case passes in a fresh process: the fault depends on earlier calls.");
@@ -84,27 +92,30 @@ Report report_failure(const Implementation& implementation, const CheckOptions& 
 
 }  // namespace
 
-Report check(const Implementation& implementation, const CheckOptions& options) {
+Report check(const Implementation& subject, const CheckOptions& options) {
+  if (options.goldens && (options.only_case || options.suite.cases)) {
+    throw InputError("--golden runs every file in the folder, so it takes neither --case nor --cases");
+  }
+  const Implementation implementation = recovering(subject);
   const Contract& contract = options.suite.contract;
-  ShapeLimits limits = options.suite.limits;
-  Tally tally(implementation.name, contract, limits);
+  Tally tally(implementation.name, contract, options.suite.limits);
   if (options.only_case) {
     const auto trial =
-        std::make_shared<Trial>(options.only_case->string(), read_only_case(options, limits), contract);
+        std::make_shared<Trial>(options.only_case->string(), read_only_case(options), contract);
     tally.add(send(implementation, trial), "file");
     return tally.failing().empty() ? tally.passed()
-                                   : report_failure(implementation, options, limits, nullptr, tally, false);
+                                   : report_failure(implementation, options, nullptr, tally, false);
   }
 
-  const Suite suite(options.suite, is_fair_case);
+  const Suite suite = suite_for(options);
   const Patience patience{options.patience_seconds};
   tally.skip(suite.skipped());
   send_suite(implementation, suite, patience, tally);
   const bool passed_before = tally.is_clean() && send_repeats(implementation, suite, patience, tally);
   Report report = tally.failing().empty()
                       ? tally.passed()
-                      : report_failure(implementation, options, limits, &suite, tally, passed_before);
-  report.seed = options.suite.seed;
+                      : report_failure(implementation, options, &suite, tally, passed_before);
+  if (!options.goldens) report.seed = options.suite.seed;
   return report;
 }
 

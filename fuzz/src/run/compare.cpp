@@ -46,26 +46,15 @@ Reply saved_reply(const Path& file) {
   }
 }
 
-/// Each case with the output that has its name, in either format.
+/// Each case with the output that has its name, in any format.
 std::vector<std::pair<Path, Path>> pair_folders(const Path& cases, const Path& outputs) {
-  const auto by_name = [](const Path& folder) {
-    std::map<Path, Path> files;
-    for (const Path& file : list_files(folder, {".json", ".safetensors"})) {
-      const auto [other, is_new] = files.emplace(file.lexically_relative(folder).replace_extension(), file);
-      if (!is_new) {
-        throw InputError(
-            fmt::format("{} and {} have one name; keep one", other->second.string(), file.string()));
-      }
-    }
-    return files;
-  };
-  const auto saved = by_name(outputs);
+  auto saved = files_by_name(outputs, kOutputExtensions);
+  saved.merge(files_by_name(outputs, std::array<std::string_view, 1>{".pt"}));  // To be told how to save it.
   std::vector<std::pair<Path, Path>> pairs;
-  for (const auto& [name, file] : by_name(cases)) {
+  for (const auto& [name, file] : cases_by_name(cases, outputs)) {
     pairs.emplace_back(file,
                        saved.contains(name) ? saved.at(name) : outputs / file.lexically_relative(cases));
   }
-  if (pairs.empty()) throw InputError(cases.string() + ": holds no cases (*.json or *.safetensors)");
   return pairs;
 }
 

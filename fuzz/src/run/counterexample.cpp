@@ -20,7 +20,8 @@ std::string replay_command(const Implementation& implementation, const CheckOpti
     words.insert(words.end(), more.begin(), more.end());
   };
   if (only_case) append({"--case", only_case->string()});
-  if (!only_case) append({"--seed", std::to_string(options.suite.seed)});
+  if (!only_case && options.goldens) append({"--golden", options.goldens->string()});
+  if (!only_case && !options.goldens) append({"--seed", std::to_string(options.suite.seed)});
   if (!only_case && options.suite.cases) append({"--cases", std::to_string(*options.suite.cases)});
   append(options.suite.contract.words());
   append(options.suite.limits.words());
@@ -56,7 +57,9 @@ std::shared_ptr<const Trial> smallest_failure(const Implementation& implementati
       current = trial;
       return true;
     };
-    minimise(shrinkable(current->arguments, limits, current->contract.arithmetic()), still_fails, deadline);
+    minimise(
+        shrinkable(current->arguments, admitting(limits, current->shape), current->contract.arithmetic()),
+        still_fails, deadline);
     if (current->shape.numbers() < best->shape.numbers() ||
         (best == starts[0] && current->name == best->name))
       best = current;

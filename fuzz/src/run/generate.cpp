@@ -1,4 +1,7 @@
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 #include <atomic>
 
@@ -8,6 +11,30 @@
 #include "resampler/execution.hpp"
 
 namespace resampler {
+namespace {
+
+/// Makes the folder, and keeps other runs out of it.
+class FolderLock {
+ public:
+  explicit FolderLock(const Path& folder) {
+    std::error_code error;
+    create_directories(folder, error);
+    if (error)
+      throw InputError(fmt::format("{}: cannot make the folder: {}", folder.string(), error.message()));
+    descriptor_ = open(folder.c_str(), O_RDONLY | O_CLOEXEC);
+    if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
+    close(descriptor_);
+    throw InputError(folder.string() + ": another run is writing cases there; choose an empty folder");
+  }
+  ~FolderLock() { close(descriptor_); }
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+
+ private:
+  int descriptor_;
+};
+
+}  // namespace
 
 size_t generate(const Path& folder, CaseFormat format, const SuiteOptions& options) {
   const Suite suite(options, is_fair_case);
@@ -26,8 +53,8 @@ size_t generate(const Path& folder, CaseFormat format, const SuiteOptions& optio
   };
 
   // Files from another run would be overwritten, or judged along with these.
-  const auto existing =
-      std::filesystem::exists(folder) ? list_files(folder, {".json", ".safetensors"}) : std::vector<Path>{};
+  const FolderLock lock(folder);
+  const auto existing = list_files(folder, kCaseExtensions);
   std::atomic<size_t> same = 0;
   if (!existing.empty()) {
     for_each_file([&](const Path& file, const std::string& bytes) {

@@ -54,7 +54,8 @@ class Failures {
  public:
   void add(const Trial& trial) {
     count_ += trial.failed() ? 1 : 0;
-    crashes_ += trial.symptom() == Trial::kTimeout ? kMostCrashes : trial.symptom() == Trial::kCrash ? 1 : 0;
+    const bool is_crash = trial.symptom() == Trial::kCrash || trial.reply.ends_process;
+    crashes_ += trial.symptom() == Trial::kTimeout ? kMostCrashes : is_crash ? 1 : 0;
     work_since_first_ += count_ > 0 ? work(trial.shape) : 0;
   }
 
@@ -95,7 +96,8 @@ class TrialMaker {
     ahead_ = {};
     ahead_index_ = index + 1;
     if (ahead_index_ < suite_.size() && is_worth_a_thread(suite_.shape_at(ahead_index_))) {
-      ahead_ = std::async(std::launch::async, [this, next = ahead_index_] {
+      // It is deferred only if no thread can start.
+      ahead_ = std::async(std::launch::async | std::launch::deferred, [this, next = ahead_index_] {
         const Observer stop([this](const Progress&) {
           if (stopping_) throw std::runtime_error("no longer needed");
         });
@@ -154,6 +156,7 @@ void send_suite(const Implementation& implementation, const Suite& suite, Patien
     trial->receive(std::move(reply));
     tally.add(trial, family);
     failures.add(*trial);
+    if (trial->reply.ends_process && !implementation.restart) return;
   }
 }
 

@@ -48,7 +48,9 @@ Tally::Tally(std::string subject, const Contract& contract, ShapeLimits limits) 
 }
 
 void Tally::add(const std::shared_ptr<const Trial>& trial, std::string_view family) {
-  report_.cases.push_back({trial->name, family, trial->shape, trial->failure()});
+  const auto now = std::chrono::steady_clock::now();
+  const std::chrono::duration<double> taken = now - std::exchange(last_added_, now);
+  report_.cases.push_back({trial->name, family, trial->shape, trial->failure(), taken.count()});
   if (trial->symptom() == Trial::kOverflow) {
     doubt_ = fmt::format(
         "{} cannot be judged: it has an input or intermediate of {:.3g}, and {} ends at {:.5g}, so "
@@ -127,7 +129,7 @@ Report Tally::failed(const Diagnosis& diagnosis, const Trial& shown) const {
       report.notes.emplace_back("No catalogued mistake reproduces these outputs.");
     }
     if (const std::string trait = shared_trait(outcomes); !trait.empty()) {
-      report.notes.push_back("It fails " + trait + ".");
+      report.notes.push_back("Among the cases sent, it fails " + trait + ".");
     }
   }
   if (!shown.expected.is_fair) {

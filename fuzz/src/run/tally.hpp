@@ -2,6 +2,7 @@
 // and the first two gather their results in a Tally.
 #pragma once
 
+#include <chrono>
 #include <map>
 
 #include "diagnose/diagnose.hpp"
@@ -42,6 +43,7 @@ class Tally {
   std::string doubt() const;
 
   Report report_;
+  std::chrono::steady_clock::time_point last_added_ = std::chrono::steady_clock::now();
   ShapeLimits limits_;
   std::vector<Outcome> outcomes_;
   std::map<std::pair<std::string_view, Trial::Symptom>, size_t> counts_;

@@ -55,6 +55,7 @@ Process::Process(const std::vector<std::string>& command) {
   if (pid_ < 0) throw std::system_error(errno, std::generic_category(), "fork");
   if (pid_ == 0) {
     setpgid(0, 0);
+    signal(SIGCHLD, SIG_DFL);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(input_.reader.get(), STDIN_FILENO);
     dup2(output_.writer.get(), STDOUT_FILENO);
@@ -111,7 +112,9 @@ bool Process::pump(std::string_view& unsent, int wait_ms) {
 std::string Process::exit_status() const {
   siginfo_t info{};
   // WNOWAIT keeps the group's number ours until the destructor has killed it.
-  waitid(P_PID, static_cast<id_t>(pid_), &info, WEXITED | WNOHANG | WNOWAIT);
+  if (waitid(P_PID, static_cast<id_t>(pid_), &info, WEXITED | WNOHANG | WNOWAIT) != 0 && errno == ECHILD) {
+    return "ended";  // Our process ignores SIGCHLD, so the status is gone.
+  }
   if (info.si_pid == 0) return {};
   if (info.si_code == CLD_EXITED) return fmt::format("exited with status {}", info.si_status);
   return fmt::format("was killed by signal {} ({})", info.si_status, strsignal(info.si_status));

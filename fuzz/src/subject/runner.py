@@ -10,7 +10,9 @@ import sys
 if sys.path[0] == "":
     del sys.path[0]  # Files in the current folder must not shadow the modules below.
 
+import ast
 import gc
+import importlib.util
 import json
 import os
 import traceback
@@ -34,7 +36,43 @@ def nested(flat: "array[float]", cols: int) -> "list[list[float]]":
 def raised() -> str:
     kind, error, trace = sys.exc_info()
     below_the_runner = trace.tb_next if trace else None
-    return "raised " + json.dumps("".join(traceback.format_exception(kind, error, below_the_runner))[-4000:])
+    parts = traceback.format_exception(kind, error, below_the_runner)
+    return "raised " + json.dumps("".join(part[:2000] for part in parts[-20:]))
+
+
+def imports_as(name: str, path: str) -> bool:
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ModuleNotFoundError, ValueError):
+        return False
+    return spec is not None and spec.origin == path
+
+
+def load(path: str) -> types.ModuleType:
+    """Under the name by which other processes can import it, as multiprocessing's spawn and forkserver do."""
+    with open(path, "rb") as source:
+        tree = ast.parse(source.read(), path)
+    path = os.path.realpath(path)
+    folder = root = os.path.dirname(path)
+    name = os.path.splitext(os.path.basename(path))[0]
+    levels = max((node.level for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)), default=0)
+    # Relative imports need the packages around the file.
+    while levels and root != "/" and (name.count(".") < levels or os.path.exists(f"{root}/__init__.py")):
+        root, package = os.path.split(root)
+        name = f"{package}.{name}"
+    sys.path[:0] = dict.fromkeys([root, folder])
+
+    module = types.ModuleType(name)
+    module.__file__, module.__package__ = path, name.rpartition(".")[0]
+    if not imports_as(name, path):
+        # The name is taken, or has a dot. multiprocessing then runs the main module's file under this one.
+        module.__name__, module.__package__ = "__mp_main__", "resampler_solution" if levels else ""
+        sys.modules["__main__"] = module
+        sys.modules["resampler_solution"] = types.ModuleType("resampler_solution")
+        sys.modules["resampler_solution"].__path__ = [folder]
+    sys.modules[module.__name__] = module
+    exec(compile(tree, path, "exec"), vars(module))
+    return module
 
 
 def differs(argument: "list[list[float]]", original: "list[list[float]]") -> bool:
@@ -53,12 +91,9 @@ def serve(path: str) -> None:
 
     sys.argv = [path]
     sys.dont_write_bytecode = True
-    sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
-    module = sys.modules["resampler_solution"] = types.ModuleType("resampler_solution")
-    module.__file__ = os.path.abspath(path)
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     try:
-        with open(path, "rb") as source:
-            exec(compile(source.read(), path, "exec"), vars(module))
+        module = load(path)
     except BaseException:
         print(raised(), file=replies)
         return

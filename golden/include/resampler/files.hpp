@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,7 +21,16 @@ std::string read_file(const Path& path);
 void write_atomically(const Path& path, std::string_view content);
 
 /// The files below `folder` with one of these lower-case extensions, sorted. Hidden ones are left out.
-std::vector<Path> list_files(const Path& folder, std::initializer_list<std::string_view> extensions);
+std::vector<Path> list_files(const Path& folder, std::span<const std::string_view> extensions);
+
+/// The same, by their paths inside the folder without the extension. Throws InputError if two share one.
+std::map<Path, Path> files_by_name(const Path& folder, std::span<const std::string_view> extensions);
+
+/// Whether stdout or stderr goes to this file.
+bool is_our_log(const Path& path);
+
+/// Whether its permissions forbid changing it, though they would not stop root.
+bool is_read_only(const Path& path);
 
 /// Runs `f`, and puts the file's name before the message of an InputError or an Undecided.
 template <class F>

@@ -12,6 +12,8 @@ using Engine = std::function<Answer(const Problem&)>;
 struct GoldenResult {
   Path file;
   std::vector<std::string> differences;  ///< Between what was stored and the truth; empty if nothing.
+  double seconds = 0;
+  std::string left_alone = {};  ///< Why `regenerate_goldens` would not rewrite it.
 };
 
 using GoldenListener = std::function<void(const GoldenResult&)>;
@@ -22,7 +24,8 @@ using GoldenListener = std::function<void(const GoldenResult&)>;
 /// Never writes.
 void verify_goldens(const Path& folder, const Engine& engine, const GoldenListener& report);
 
-/// Rewrites the files that differ, once all have been read and answered. Keeps a user's extra keys.
+/// Rewrites the files that differ, once all have been read and answered. Keeps a user's extra keys, and
+/// leaves alone a file that is read-only or has a key that would change the block.
 void regenerate_goldens(const Path& folder, const Engine& engine, const GoldenListener& report);
 
 /// Stores a case with its answer, and never replaces another file. Without `why`, the case's own is kept.
@@ -33,6 +36,9 @@ struct NamedCase {
   std::string name;
   Case arguments;
 };
+
+/// The cases in a folder, named by their paths. Throws InputError if a stored answer is not the engine's.
+std::vector<NamedCase> read_goldens(const Path& folder, const Engine& engine);
 
 /// The cases of golden/cases, compiled in.
 const std::vector<NamedCase>& built_in_goldens();

@@ -30,7 +30,11 @@ class Observer {
 /// Tells this thread's Observer, if any, how far the work is.
 void checkpoint(const Progress& progress = {});
 
-/// How many threads `multiply_adds` double operations are worth, at most one for each core we may use.
+/// For the whole process. With 0, the limit is RESAMPLER_ORACLE_THREADS, or else the cores that CPU affinity
+/// and the control group's quota allow.
+void limit_threads(std::size_t threads);
+
+/// How many threads `multiply_adds` double operations are worth, within that limit.
 std::size_t threads_for(double multiply_adds);
 
 /// Calls `task(index, worker)` for each index below `count`, with worker < threads. The caller is worker 0.

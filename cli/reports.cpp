@@ -1,0 +1,78 @@
+#include "reports.hpp"
+
+#include <fmt/format.h>
+
+#include <fstream>
+
+#include "resampler/case_file.hpp"
+#include "resampler/junit.hpp"
+#include "terminal.hpp"
+
+namespace resampler::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_same_file(const Path& a, const Path& b) {
+  std::error_code missing;
+  return fs::is_regular_file(a, missing) && fs::equivalent(a, b, missing);
+}
+
+bool is_our_report(const Path& file) {
+  std::error_code missing;
+  if (!fs::is_regular_file(file, missing) || is_our_log(file)) return false;
+  std::string start(1 << 16, '\0');
+  std::ifstream(file).read(start.data(), std::ssize(start));
+  const auto has = [&](const std::string& text) { return start.find(text) != std::string::npos; };
+  return (start.starts_with("{\n  \"verdict\": ") && has("\n  \"subject\": ")) ||
+         (start.starts_with("<?xml") && has(fmt::format("<testcase classname=\"{}\"", kJunitClass)));
+}
+
+}  // namespace
+
+void remove_old_reports(const std::vector<std::string>& words) {
+  for (size_t i = 0; i < words.size() && words[i] != "--"; ++i) {
+    const std::string option = words[i].substr(0, words[i].find('='));
+    if (option != "--json" && option != "--junit") continue;
+    const Path file = option != words[i]     ? words[i].substr(option.size() + 1)
+                      : i + 1 < words.size() ? words[i + 1]
+                                             : "";
+    if (is_our_report(file)) fs::remove(fs::canonical(file));
+  }
+}
+
+void require_reports_spare(std::vector<Path> inputs, const Settings& settings) {
+  if (settings.json_report.empty() && settings.junit_report.empty()) return;
+  if (settings.json_report == settings.junit_report && settings.json_report != "-") {
+    throw InputError(settings.json_report + ": --json and --junit need a file each");
+  }
+  std::ranges::replace(inputs, Path("-"), Path("/dev/stdin"));
+  for (const Path& input : std::vector(inputs)) {
+    if (std::error_code missing; fs::is_directory(input, missing)) {
+      std::ranges::copy(list_files(input, kOutputExtensions), std::back_inserter(inputs));
+    }
+  }
+  for (const Path report : {settings.json_report, settings.junit_report}) {
+    if (std::ranges::any_of(inputs, [&](const Path& input) { return is_same_file(report, input); })) {
+      throw InputError(report.string() + ": a report would overwrite this input");
+    }
+  }
+}
+
+bool prints_a_report(const Settings& settings) {
+  return settings.json_report == "-" || settings.junit_report == "-";
+}
+
+void publish(const Settings& settings, const std::string& text, const std::function<std::string()>& json,
+             const std::function<std::string()>& junit) {
+  if (!prints_a_report(settings)) print(text);
+  for (const auto& [file, format] : {std::pair(settings.json_report, json), {settings.junit_report, junit}}) {
+    if (file == "-") {
+      print(format());
+    } else if (!file.empty()) {
+      write_atomically(file, format());
+    }
+  }
+}
+
+}  // namespace resampler::cli

@@ -1,0 +1,199 @@
+// An .npy file is a magic string, a version, the header's length, a Python dict as the header, and then the
+// array's bytes. An .npz file is a zip archive of them.
+#include <charconv>
+#include <cstring>
+#include <functional>
+
+#include "reading.hpp"
+#include "resampler/execution.hpp"
+#include "zip.hpp"
+
+namespace resampler {
+namespace {
+
+constexpr size_t kLongestHeader = 10'000;  // NumPy's own limit.
+constexpr size_t kNumbersAtOnce = 1 << 14;
+
+/// The text after `'key':`, from `open` up to `close`.
+std::string_view header_value(std::string_view header, std::string_view key, std::string_view open,
+                              char close) {
+  const size_t found = header.find(fmt::format("'{}':", key));
+  header.remove_prefix(found == std::string_view::npos ? header.size() : found + key.size() + 3);
+  header.remove_prefix(std::min(header.size(), header.find_first_not_of(' ')));
+  const size_t end = header.find(close, open.size());
+  if (!header.starts_with(open) || end == std::string_view::npos) {
+    throw InputError(fmt::format("the header has no plain '{}'; it must be an array of numbers", key));
+  }
+  return header.substr(open.size(), end - open.size());
+}
+
+std::vector<size_t> parse_shape(std::string_view text) {
+  std::vector<size_t> shape;
+  for (size_t at = 0; (at = text.find_first_not_of(", L", at)) != std::string_view::npos;) {
+    const auto [end, error] = std::from_chars(&text[at], text.end(), shape.emplace_back());
+    if (error != std::errc{})
+      throw InputError(fmt::format("the header's shape ({}) is not valid", excerpt(text)));
+    at = static_cast<size_t>(end - text.begin());
+  }
+  return shape;
+}
+
+/// One array. The header is read first, so that nothing past a limit is unpacked.
+class Array {
+ public:
+  using Read = std::function<void(std::span<char>)>;
+
+  Array(size_t size, Read read) : unread_(size), read_(std::move(read)) {
+    const std::string start = take(kNpyMagic.size() + 2);
+    const char version = start[kNpyMagic.size()];
+    if (!start.starts_with(kNpyMagic) || version < 1 || version > 3)
+      throw InputError("is not an array that numpy.save wrote");
+    std::uint32_t length = 0;
+    const std::string length_bytes = take(version == 1 ? 2 : 4);
+    std::memcpy(&length, length_bytes.data(), length_bytes.size());
+    if (length > kLongestHeader) throw InputError("the header is too long");
+    const std::string header = take(length);
+    type_ = header_value(header, "descr", "'", '\'');
+    shape_ = parse_shape(header_value(header, "shape", "(", ')'));
+    const std::string_view order = header_value(header, "fortran_order", "", 'e');
+    if (order != "Tru" && order != "Fals")
+      throw InputError("the header's fortran_order is not True or False");
+    is_column_major_ = order == "Tru";
+  }
+
+  const std::vector<size_t>& shape() const { return shape_; }
+  bool is_one_number() const {
+    return std::ranges::all_of(shape_, [](size_t n) { return n == 1; }) && (is_number() || type_ == "|b1");
+  }
+
+  std::string number_text() {
+    const double x = read(1, 1)(0, 0);
+    return type_ == "|b1" ? (x != 0 ? "true" : "false") : fmt::format("{}", x);
+  }
+
+  Matrix matrix(size_t rows, size_t cols) {
+    if (is_number()) return is_column_major_ ? transposed(read(cols, rows)) : read(rows, cols);
+    throw InputError(fmt::format(
+        "dtype '{}' is not float64, float32, float16 or an integer{}", excerpt(type_),
+        type_.ends_with("V2") ? "; NumPy cannot name bfloat16, so save it as float32, which is exact" : ""));
+  }
+
+ private:
+  bool is_number() const {
+    const auto one_of = [&](size_t place, std::string_view choices) {
+      return choices.find(type_[place]) != std::string_view::npos;
+    };
+    return type_.size() == 3 && one_of(0, "<>|") && one_of(1, "fiu") &&
+           one_of(2, type_[1] == 'f' ? "248" : "1248");
+  }
+  size_t item_bytes() const { return static_cast<size_t>(type_[2] - '0'); }
+
+  std::string take(size_t count) {
+    if (count > unread_) throw InputError("ends inside its header; is it empty or cut short?");
+    unread_ -= count;
+    std::string bytes(count, '\0');
+    read_(bytes);
+    return bytes;
+  }
+
+  Matrix read(size_t rows, size_t cols) {
+    const double needed = real(rows) * real(cols) * real(item_bytes());  // A double cannot wrap round.
+    if (needed != real(unread_)) {
+      throw InputError(fmt::format("shape {} of '{}' needs {} bytes, but {} follow{}", shape_text(shape_),
+                                   type_, needed, unread_,
+                                   needed > real(unread_) ? "; is it cut short?" : ""));
+    }
+    if (needed == 0) return std::max(rows, cols) <= kMaxFeats ? Matrix(rows, cols) : Matrix();
+    const DefaultFloatEnvironment keep_subnormals;
+    Matrix matrix(rows, cols);
+    for (auto rest = matrix.cells(); !rest.empty();) {
+      const auto part = rest.first(std::min(rest.size(), kNumbersAtOnce));
+      decode_items(take(part.size() * item_bytes()), part);
+      rest = rest.subspan(part.size());
+    }
+    return matrix;
+  }
+
+  void decode_items(std::string bytes, std::span<double> values) const {
+    const size_t size = item_bytes();
+    for (size_t at = 0; at < bytes.size() && type_[0] == '>'; at += size)
+      std::reverse(&bytes[at], &bytes[at] + size);
+    if (type_[1] == 'f')
+      return decode(std::ranges::find(kDtypes, size, &DtypeTraits::bytes)->dtype, bytes.data(), values);
+    const size_t spare_bits = 64 - 8 * size;
+    for (size_t i = 0; i < values.size(); ++i) {
+      std::uint64_t bits = 0;
+      std::memcpy(&bits, &bytes[i * size], size);
+      values[i] = type_[1] == 'i'
+                      ? static_cast<double>(static_cast<std::int64_t>(bits << spare_bits) >> spare_bits)
+                      : static_cast<double>(bits);
+    }
+  }
+
+  size_t unread_;
+  Read read_;
+  std::string type_;
+  std::vector<size_t> shape_;
+  bool is_column_major_ = false;
+};
+
+Matrix to_matrix(Array array, const std::string& name, std::optional<size_t> index) {
+  const auto shape = matrix_shape(array.shape(), name, index);
+  return naming_file(name, [&] { return array.matrix(shape.first, shape.second); });
+}
+
+/// Calls `use(name, open)` for each array, where open() reads its header.
+template <class F>
+void for_each_array(std::string_view bytes, F use) {
+  for (ZipReader zip(bytes); zip.next();) {
+    const Path path = zip.name();
+    if (path.filename() == "data.pkl") refuse_pytorch_file();
+    if (path.extension() != ".npy") continue;
+    const std::string name = excerpt(zip.name().substr(0, zip.name().rfind('.')));
+    use(name, [&] {
+      return naming_file(name,
+                         [&] { return Array(zip.size(), [&](std::span<char> into) { zip.read(into); }); });
+    });
+  }
+}
+
+}  // namespace
+
+Case parse_npz_case(std::string_view bytes, std::optional<size_t> heads) {
+  CaseParts parts;
+  for_each_array(bytes, [&](const std::string& name, const auto& open) {
+    if (name == "arr_0")
+      throw InputError("the arrays have no names; save them as numpy.savez(file, latents=..., feats=...)");
+    if (const auto index = parts.claim_matrix(name)) {
+      parts.matrix(*index) = to_matrix(open(), name, index);
+      return;
+    }
+    std::string text;
+    try {
+      if (Array array = open(); array.is_one_number()) text = array.number_text();
+    } catch (const InputError&) {  // An array of the user's own may be of any kind.
+      text.clear();
+    }
+    if (lower_case(name) != "num_heads") return require_harmless(name, text);
+    parts.set_heads(text.empty() ? "something else" : text);
+  });
+  return parts.finish(heads);
+}
+
+Matrix parse_npz_output(std::string_view bytes) {
+  size_t count = 0;
+  for_each_array(bytes, [&](const std::string&, const auto&) { ++count; });
+  if (count != 1) throw InputError(fmt::format("an output file holds one array, but this one has {}", count));
+  Matrix output;
+  for_each_array(bytes, [&](const std::string& name, const auto& open) {
+    output = to_matrix(open(), name, std::nullopt);
+  });
+  return output;
+}
+
+Matrix parse_npy_output(std::string_view bytes) {
+  const auto read = [&](std::span<char> into) { bytes.remove_prefix(bytes.copy(into.data(), into.size())); };
+  return to_matrix(Array(bytes.size(), read), "output", std::nullopt);
+}
+
+}  // namespace resampler
