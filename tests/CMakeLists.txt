@@ -4,7 +4,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS reference/*.cpp fast/*.cpp golden/*.
 add_executable(resampler_tests main.cpp ${sources})
 target_link_libraries(resampler_tests PRIVATE resampler::fuzz Boost::headers GTest::gtest)
 # Tests may look inside the libraries, by a path from the root.
-target_include_directories(resampler_tests PRIVATE . .. ../fast/src ../fuzz/src)
+target_include_directories(resampler_tests PRIVATE . .. ../reference/src ../fast/src ../fuzz/src)
 gtest_discover_tests(resampler_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit)
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/docs/examples/cpp example)

@@ -35,14 +35,25 @@ void narrow(PartialAnswer& answer, Entry entry, const Ball& value) {
   }
 }
 
+/// To about 15 digits. Boost's own conversion goes through text, which a global locale can garble.
+template <class Real>
+double roughly(const Real& x) {
+  double mantissa = 0;
+  std::int32_t exponent = 0;
+  x.backend().extract_parts(mantissa, exponent);
+  return static_cast<double>(mantissa * std::pow(10.0L, exponent));
+}
+
 template <class Ball>
 Interval to_interval(const Ball& value) {
-  const auto rough = value.mid.template convert_to<double>();  // Boost can be an ulp off.
-  if (!std::isfinite(rough)) return {rough, 0, HUGE_VAL};
-  const auto rest = (value.mid - Ball::to_real(rough)).template convert_to<double>();
-  const double hi = rough + rest;
-  return {hi, rest - (hi - rough),
-          static_cast<double>(value.radius()) + 0x1p-102 * std::abs(hi) + 4 * DBL_MIN};
+  const double first = roughly(value.mid);
+  if (!std::isfinite(first)) return {first, 0, HUGE_VAL};
+  const auto rest = value.mid - Ball::to_real(first);
+  const double second = roughly(rest);
+  const Interval sum = exact_sum(first, second);
+  Interval near = exact_sum(sum.hi, sum.lo + roughly(rest - Ball::to_real(second)));
+  near.radius = static_cast<double>(value.radius()) + 0x1p-102 * std::abs(near.hi) + 4 * DBL_MIN;
+  return near;
 }
 
 }  // namespace

@@ -1,7 +1,9 @@
 import _thread
+import signal
 import subprocess
 import sys
 import threading
+import time
 import tracemalloc
 from fractions import Fraction
 
@@ -73,11 +75,16 @@ def test_what_only_python_can_get_wrong(change):
 
 
 def test_a_long_call_releases_the_gil_and_stops_on_ctrl_c():
-    # Every entry is a tie, which only the reference can show: minutes of work.
-    ones = np.ones((512, 512))
+    # A background job starts with SIGINT ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    rng = np.random.default_rng(0)
+    wild = np.ldexp(rng.standard_normal((300, 300)), rng.integers(-1000, 50, (300, 300)))
     threading.Timer(0.2, _thread.interrupt_main).start()
+    start = time.monotonic()
     with pytest.raises(KeyboardInterrupt):
-        exact(ones / 32, ones / 32, ones, ones, ones, ones, 1)
+        exact(wild, wild, wild, wild, wild, wild * 2.0**-200, 1)  # Every entry needs very long integers.
+    signal.signal(signal.SIGINT, before)
+    assert time.monotonic() - start < 5, "the interrupt came only after the call"
 
 
 def test_check_takes_a_closure_and_gives_it_lists():

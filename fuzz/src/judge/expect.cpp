@@ -1,34 +1,33 @@
 #include <algorithm>
 
 #include "judge/model.hpp"
+#include "resampler/exact.hpp"
 #include "resampler/proven.hpp"
-#include "resampler/reference.hpp"
 
 namespace resampler {
 namespace {
 
 /// The true values, from the cheapest engine whose proven radius is lost in the allowance.
 Enclosure true_values(const Case& arguments, const Contract& contract, const Matrix& allowance) {
-  const auto is_sharp = [&](const Enclosure& enclosure, double least_allowance) {
-    return std::ranges::equal(
-        enclosure.cells(), allowance.cells(), [&](const Interval& interval, double own) {
-          const double allowed = std::max(own, least_allowance);
-          return std::isfinite(interval.hi + interval.radius) &&
-                 interval.radius <= (contract.is_statement() ? std::min(allowed, 1e-10) : allowed) / 64;
-        });
+  const auto is_sharp = [&](const Interval& interval, double allowed) {
+    return std::isfinite(interval.hi + interval.radius) &&
+           interval.radius <= (contract.is_statement() ? std::min(allowed, 1e-10) : allowed) / 64;
   };
   if (contract.arithmetic() != Dtype::kFloat64) {
-    if (Enclosure enclosure = enclose(arguments, Precision::kDouble); is_sharp(enclosure, 0)) {
-      return enclosure;
-    }
+    Enclosure enclosure = enclose(arguments, Precision::kDouble);
+    if (std::ranges::equal(enclosure.cells(), allowance.cells(), is_sharp)) return enclosure;
   }
-  // A column of zeros has almost no allowance, and is not worth the reference's minutes.
+  // A column of zeros has almost no allowance, and is not worth exact arithmetic.
   std::vector<double> sorted(allowance.cells().begin(), allowance.cells().end());
   const auto typical = sorted.begin() + std::ssize(sorted) * 9 / 10;
   std::ranges::nth_element(sorted, typical);
+  const double least = std::isinf(*typical) ? 0 : *typical;
   Enclosure enclosure = enclose(arguments, Precision::kDoubleDouble);
-  return is_sharp(enclosure, std::isinf(*typical) ? 0 : *typical) ? enclosure
-                                                                  : reference_enclosure(arguments);
+  const auto is_vague = [&](Entry e) {
+    return !is_sharp(enclosure(e.row, e.col), std::max(allowance(e.row, e.col), least));
+  };
+  enclose_exactly(arguments, is_vague, enclosure, matrix_product);
+  return enclosure;
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "cases/draw.hpp"
+#include "resampler/exact.hpp"
 #include "resampler/proven.hpp"
 #include "resampler/reference.hpp"
 #include "resampler/simd.hpp"
@@ -150,12 +151,17 @@ std::string obeys_laws(const Forward& forward, const Case& arguments, bool round
 std::string engines_agree(const Case& arguments, size_t key_block) {
   const Enclosure truth = reference_enclosure(arguments);
   const auto answer = attempt([&] { return reference_answer(arguments); });
+  Enclosure exact(truth.rows(), truth.cols());
+  enclose_exactly(
+      arguments, [](Entry) { return true; }, exact, matrix_product);
+  if (const std::string gap = find_gap(exact, truth); !gap.empty())
+    return "exact arithmetic misses the reference: " + gap;
   for (const std::string& target : simd_targets()) {
     const ForcedSimdTarget forced(target);
     for (const Order order : kOrders) {
       const FastOptions options{order, 1, key_block};
       std::string failure = check_intervals(arguments, options, truth);
-      // What the intervals leave open goes to the reference, and once through it is enough.
+      // What the intervals leave open goes to exact arithmetic, and once through it is enough.
       const bool full_check = target == simd_targets().front() && order == kOrders[key_block % 2];
       if (failure.empty() && full_check &&
           attempt([&] { return proven_answer(arguments, options); }) != answer) {

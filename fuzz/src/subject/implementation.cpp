@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <bit>
 #include <memory>
 #include <nlohmann/json.hpp>
 
@@ -75,12 +76,33 @@ struct Connection {
   }
 };
 
+/// See runner.py.
 std::string runner_request(const Case& arguments) {
   const Shape s = arguments.shape();
   std::string request = fmt::format("{} {} {} {} {}\n", s.latents, s.feats, s.width, s.inner(), s.heads);
-  request.reserve(request.size() + sizeof(double) * s.numbers());
+  const auto append = [&](const auto& items) {
+    request.append(reinterpret_cast<const char*>(items.data()), std::span(items).size_bytes());
+  };
+  const auto is_set = [](double x) { return std::bit_cast<std::uint64_t>(x) != 0; };
   for (const Matrix* matrix : arguments.matrices()) {
-    request.append(reinterpret_cast<const char*>(matrix->cells().data()), matrix->cells().size_bytes());
+    constexpr size_t kSparse = 8;  // Tuned: Python sets one entry in the time that it converts this many.
+    const auto cells = matrix->cells();
+    const auto count = static_cast<size_t>(std::ranges::count_if(cells, is_set));
+    if (count * kSparse >= cells.size()) {
+      request += "dense\n";
+      append(cells);
+      continue;
+    }
+    std::vector<std::uint64_t> places;
+    std::vector<double> values;
+    for (size_t i = 0; i < cells.size(); ++i) {
+      if (!is_set(cells[i])) continue;
+      places.push_back(i);
+      values.push_back(cells[i]);
+    }
+    request += fmt::format("{}\n", count);
+    append(places);
+    append(values);
   }
   return request;
 }

@@ -1,6 +1,7 @@
 """Runs a solution file for `resampler-oracle check`, with the standard library alone.
 
-A request is a line "latents feats d inner heads" and then the six matrices as raw doubles. A reply is a line
+A request is a line "latents feats d inner heads" and then the six matrices. Each is a line "dense" and its
+raw doubles, or a line with a count, and that many 64-bit places and doubles among zeros. A reply is a line
 "ready", "usage TEXT", "raised TRACEBACK" or "output CHANGED JSON", where CHANGED names the arguments that the
 solution changed, or is "-".
 """
@@ -18,6 +19,7 @@ import os
 import traceback
 import types
 from array import array
+from io import BufferedReader
 
 NAMES = ("latents", "feats", "Wq", "Wk", "Wv", "Wo")
 
@@ -29,8 +31,16 @@ def plain(value: object) -> object:
     return float(value)  # type: ignore[arg-type]
 
 
-def nested(flat: "array[float]", cols: int) -> "list[list[float]]":
-    return [flat[start : start + cols].tolist() for start in range(0, len(flat), cols)]
+def read_matrix(requests: BufferedReader, rows: int, cols: int) -> "list[list[float]]":
+    count = requests.readline()
+    if count == b"dense\n":
+        flat = array("d", requests.read(8 * rows * cols))
+        return [flat[start : start + cols].tolist() for start in range(0, len(flat), cols)]
+    matrix = [[0.0] * cols for _ in range(rows)]
+    places = array("Q", requests.read(8 * int(count)))
+    for i, value in enumerate(array("d", requests.read(8 * int(count)))):
+        matrix[places[i] // cols][places[i] % cols] = value
+    return matrix
 
 
 def raised() -> str:
@@ -60,7 +70,8 @@ def load(path: str) -> types.ModuleType:
     while levels and root != "/" and (name.count(".") < levels or os.path.exists(f"{root}/__init__.py")):
         root, package = os.path.split(root)
         name = f"{package}.{name}"
-    sys.path[:0] = dict.fromkeys([root, folder])
+    hides_package = os.path.exists(f"{folder}/{name.partition('.')[0]}.py")
+    sys.path[:0] = dict.fromkeys([root, root if hides_package else folder])
 
     module = types.ModuleType(name)
     module.__file__, module.__package__ = path, name.rpartition(".")[0]
@@ -107,7 +118,7 @@ def serve(path: str) -> None:
         shapes = [(m, d), (n, d), (d, inner), (d, inner), (d, inner), (inner, d)]
         collecting = gc.isenabled()
         gc.disable()  # It would walk the new lists again and again.
-        originals = [nested(array("d", requests.read(8 * rows * cols)), cols) for rows, cols in shapes]
+        originals = [read_matrix(requests, rows, cols) for rows, cols in shapes]
         arguments = [[row[:] for row in matrix] for matrix in originals]
         if collecting:
             gc.enable()

@@ -1,9 +1,12 @@
 // src/exact/ settles the entries that rounded arithmetic cannot: those on, or extremely near, a rounding
-// boundary. Inputs are dyadic rationals, so scores and values are exact integers (`exact_matrix`). Keys with
-// equal scores are grouped (`ranking`), which splits an entry into a rational part and a sum of exponentials
+// boundary. Inputs are dyadic rationals, so scores and values are exact integers (`exact_matrix`, `blocks`).
+// Keys with equal scores are grouped (`ranking`), which splits an entry into a rational part and a sum of
+// exponentials
 // (`entry`). That sum is bounded at any precision (`exponential`), or shown to vanish (`series`).
 // docs/proof.md has the argument.
 #pragma once
+
+#include <functional>
 
 #include "resampler/answer.hpp"
 #include "resampler/problem.hpp"
@@ -18,5 +21,9 @@ Matrix plain_product(MatrixView a, MatrixView b);
 /// Settles whatever is still open in `answer`. The inputs must be finite, and the floating-point environment
 /// the default one. Throws Undecided.
 void settle_exactly(const Problem& problem, PartialAnswer& answer, Product product = plain_product);
+
+/// Replaces the wanted entries by intervals of about 30 digits, whatever the scores and the cancellation.
+void enclose_exactly(const Problem& problem, const std::function<bool(Entry)>& is_wanted,
+                     Enclosure& enclosure, Product product = plain_product);
 
 }  // namespace resampler

@@ -3,8 +3,9 @@
 // a rational part and a tail. Heads with the same total share one tail, since their Z_g add.
 #include "exact/entry.hpp"
 
+#include <cfloat>
+
 #include "exact/series.hpp"
-#include "resampler/answer.hpp"
 #include "resampler/execution.hpp"
 
 namespace resampler::exact {
@@ -98,6 +99,13 @@ struct Parts {
     return sum;
   }
 
+  /// The entry times 2^bits.
+  Estimate estimate(int bits) const {
+    const Estimate sum = estimate_tails(0, bits);
+    const Integer scaled = numerator * power_of_two(bits);
+    return {scaled / denominator + sum.centre, sum.radius + (scaled % denominator == 0 ? 0 : 1)};
+  }
+
   /// The nearest steps to the two ends of an interval around the entry. Halves go up.
   std::pair<std::int64_t, std::int64_t> nearest_steps(int bits) const {
     const Estimate tail = estimate_tails(0, bits);
@@ -136,8 +144,10 @@ struct Parts {
   }
 };
 
-Parts split(const Integer& residual, std::span<const HeadValues> values, int unit, Attention& attention) {
-  Parts parts{residual, 1, power_of_two(-unit), {}};
+Parts split(const Terms& terms) {
+  const std::span<const HeadValues> values = terms.values;
+  Attention& attention = terms.attention;
+  Parts parts{terms.residual, 1, power_of_two(-terms.unit), {}};
   for (const HeadValues& head : values) {
     if (head.is_constant) parts.numerator += head.by_key[0];
   }
@@ -156,19 +166,18 @@ Parts split(const Integer& residual, std::span<const HeadValues> values, int uni
 
 }  // namespace
 
-std::optional<Rounded> round_entry(const Integer& residual, std::span<const HeadValues> values, int unit,
-                                   Attention& attention) {
-  const Parts parts = split(residual, values, unit, attention);
+std::optional<Rounded> round_entry(const Terms& terms) {
+  const Parts parts = split(terms);
   if (parts.tails.empty()) {
     const std::int64_t nearest = parts.nearest_steps(0).first;
     return parts.is_rational_part_halfway_from(nearest - 1) ? Rounded{nearest - 1, true} : Rounded{nearest};
   }
 
-  Exponential& exponential = attention.exponential();
+  Exponential& exponential = terms.attention.exponential();
   const double start = exponential.work();
   const double most_work =
-      kMostWork + kMostWorkForAKey * real(values.size() * attention.ranking(0).key_count());
-  size_t terms = 2;
+      kMostWork + kMostWorkForAKey * real(terms.values.size() * terms.attention.ranking(0).key_count());
+  size_t length = 2;
   double expanding = 0;
   for (int bits = Attention::kFirstBits; bits <= Exponential::kMostBits; bits *= 2) {
     const auto [below, above] = parts.nearest_steps(bits);
@@ -181,14 +190,33 @@ std::optional<Rounded> round_entry(const Integer& residual, std::span<const Head
     const double spent = exponential.work() - start;
     const double share = std::min(most_work, spent + most_work * bits / Exponential::kMostBits);
     while (!side && is_halfway && parts.tails.size() > 1 && expanding < share) {
-      side = parts.expand_tails(terms, expanding).sign(exponential, bits);
-      expanding += kWorkOfATerm * real(terms);
-      terms *= 2;
+      side = parts.expand_tails(length, expanding).sign(exponential, bits);
+      expanding += kWorkOfATerm * real(length);
+      length *= 2;
     }
     if (side) return Rounded{*side > 0 ? above : below, *side == 0};
     if (spent > most_work) break;
   }
   return std::nullopt;
+}
+
+Interval enclose_entry(const Terms& terms) {
+  constexpr int kBits = 104;
+  constexpr int kSmallest = -1022;
+  const Parts parts = split(terms);
+  for (int bits = Attention::kFirstBits;; bits *= 2) {
+    const auto [centre, radius] = parts.estimate(bits);
+    const int size = bit_count(abs(centre));
+    const int exponent = terms.unit - bits;
+    if (radius != 0 && bit_count(radius) > size - kBits && bit_count(radius) + exponent > kSmallest) continue;
+    const int dropped = std::max(0, size - 2 * kBits);
+    const Integer kept = centre / power_of_two(dropped);
+    const auto first = kept.convert_to<double>();
+    const auto second = Integer(kept - Integer(first)).convert_to<double>();
+    Interval near = exact_sum(std::ldexp(first, exponent + dropped), std::ldexp(second, exponent + dropped));
+    near.radius = 0x1p-101 * std::abs(near.hi) + 4 * DBL_MIN;
+    return near;
+  }
 }
 
 }  // namespace resampler::exact

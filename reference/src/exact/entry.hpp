@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "exact/ranking.hpp"
+#include "resampler/answer.hpp"
 
 namespace resampler::exact {
 
@@ -20,9 +21,18 @@ struct Rounded {
   bool is_tie = false;
 };
 
-/// Rounds residual + the sum over heads of the mean of `values`, all in units of 2^unit, where unit <= 0.
+/// An entry is the residual plus, for each head, the mean of its values under the attention.
+struct Terms {
+  Integer residual;
+  std::span<const HeadValues> values;
+  int unit;  ///< Those numbers are in units of 2^unit, where unit <= 0.
+  Attention& attention;
+};
+
 /// Gives nothing if no proof is found within the limit on work.
-std::optional<Rounded> round_entry(const Integer& residual, std::span<const HeadValues> values, int unit,
-                                   Attention& attention);
+std::optional<Rounded> round_entry(const Terms& terms);
+
+/// To about 30 digits, or to the smallest normal double.
+Interval enclose_entry(const Terms& terms);
 
 }  // namespace resampler::exact

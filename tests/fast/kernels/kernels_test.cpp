@@ -15,27 +15,41 @@ Real value_at(const kernels::Panel& at) {
   return Ball<50>::to_real(*at.hi) + Ball<50>::to_real(at.lo != nullptr ? *at.lo : 0);
 }
 
-void expect_exp_within(bool double_double, double lowest, double relative_error) {
-  constexpr size_t kKeys = 400;
+/// Dense over the range and near 0, at both ends, and on each side of every point where the argument's
+/// reduction by ln 2 steps.
+std::vector<double> exp_arguments(double lowest) {
+  std::vector<double> xs{0, -5e-324, -0x1p-1022, -0x1p-54, std::nextafter(lowest, 0)};
+  for (int halves = 1; - halves * M_LN2 / 2 > lowest; ++halves) {
+    const double x = -halves * M_LN2 / 2;
+    xs.insert(xs.end(), {std::nextafter(x, lowest), x, std::nextafter(x, 0)});
+  }
   std::mt19937_64 engine(1);
   std::uniform_real_distribution<double> uniform(0, 1);
+  while (xs.size() < 100'000) xs.push_back(lowest * std::pow(uniform(engine), xs.size() % 2 == 0 ? 1 : 8));
+  return xs;
+}
+
+void expect_exp_within(bool double_double, double lowest, double relative_error) {
+  const std::vector<double> xs = exp_arguments(lowest);
+  std::vector<Real> expected;
   for (const std::string& target : simd_targets()) {
     const ForcedSimdTarget forced(target);
     kernels::Panel scores;
     kernels::Panel softmax;
     const Scratch scratch([&](Scratch& s) {
-      scores = s.take(kKeys, 1, double_double);
+      scores = s.take(xs.size(), 1, double_double);
       softmax = s.take(kernels::kSoftmaxRows, 1, double_double);
     });
-    std::vector<Real> expected{1};
-    for (size_t key = 1; key < kKeys; ++key) {
-      const double x = *scores.at(key, 0).hi = lowest * std::pow(uniform(engine), 4);
-      if (double_double) *scores.at(key, 0).lo = x * 0x1p-54 * uniform(engine);
-      expected.push_back(exp(value_at(scores.at(key, 0))));
+    for (size_t key = 0; key < xs.size(); ++key) {
+      *scores.at(key, 0).hi = xs[key];
+      if (double_double) *scores.at(key, 0).lo = xs[key] * 0x1p-57 * (real(key % 15) - 7);
+      if (key == expected.size()) expected.push_back(exp(value_at(scores.at(key, 0))));
     }
-    kernels::fold_scores(scores, kKeys, 1, 1, softmax, kernels::Write::kReplace);
-    for (size_t key = 0; key < kKeys; ++key) {
-      EXPECT_LT(abs(value_at(scores.at(key, 0)) / expected[key] - 1), relative_error) << target;
+    kernels::fold_scores(scores, xs.size(), 1, 1, softmax, kernels::Write::kReplace);
+    const Real allowed(relative_error);
+    for (size_t key = 0; key < xs.size(); ++key) {
+      ASSERT_LT(abs(value_at(scores.at(key, 0)) - expected[key]), allowed * expected[key])
+          << target << " " << xs[key];
     }
   }
 }

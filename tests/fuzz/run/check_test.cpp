@@ -1,7 +1,13 @@
 #include <gtest/gtest.h>
 
+#include <csignal>
+#include <locale>
+
 #include "resampler/fast.hpp"
+#include "resampler/golden.hpp"
 #include "resampler/gtest.hpp"
+#include "resampler/properties.hpp"
+#include "resampler/reference.hpp"
 
 namespace resampler {
 namespace {
@@ -60,6 +66,28 @@ TEST(Check, APassSaysWhatItsLimitsHide) {
   }
   EXPECT_EQ(std::ranges::count(report.not_exposable, "residual-missing"), 0);
   EXPECT_GT(report.skipped, 20U);
+}
+
+TEST(Check, SeesACrashThoughSigchldIsIgnored) {
+  const auto before = std::signal(SIGCHLD, SIG_IGN);
+  const Reply reply = command_implementation({"false"}, 60).run(built_in_goldens()[0].arguments);
+  std::signal(SIGCHLD, before);
+  EXPECT_EQ(reply.kind, Reply::kCrash);
+}
+
+TEST(Check, DoesNotDependOnTheGlobalLocale) {
+  struct German : std::numpunct<char> {
+    char do_decimal_point() const override { return ','; }
+    char do_thousands_sep() const override { return '.'; }
+    std::string do_grouping() const override { return "\1"; }
+  };
+  const std::locale before = std::locale::global(std::locale(std::locale(), new German));
+  for (const auto& [name, arguments] : built_in_goldens()) EXPECT_EQ(engines_agree(arguments, 2), "") << name;
+  const Report report = check([](const Case& c) { return reference_answer(c).values; },
+                              {.suite = {.cases = 30, .limits = {Sizes(2), Sizes(3), Sizes(1), Sizes(2)}}});
+  EXPECT_TRUE(report.passed());
+  EXPECT_NE(to_junit(report).find("tests=\"30\""), std::string::npos);
+  std::locale::global(before);
 }
 
 }  // namespace

@@ -1,0 +1,189 @@
+#include "exact/blocks.hpp"
+
+#include "resampler/execution.hpp"
+
+namespace resampler::exact {
+namespace {
+
+// Arbitrary: how many scores, and how many values, are held as integers at once.
+constexpr size_t kScoresAtOnce = 400'000;
+constexpr size_t kValuesAtOnce = 200'000;
+
+bool is_zero(const Matrix& matrix) {
+  return std::ranges::all_of(matrix.cells(), [](double x) { return x == 0; });
+}
+
+/// At most 0.
+int common_unit(const std::vector<ExactMatrix>& matrices) {
+  int unit = 0;
+  for (const ExactMatrix& matrix : matrices) unit = std::min(unit, matrix.exponent());
+  return unit;
+}
+
+/// Calls `f` on runs of at most `size` indices, and of at least one.
+template <class F>
+void for_each_run(Indices all, size_t size, F f) {
+  size = std::max<size_t>(size, 1);
+  for (size_t first = 0; first < all.size(); first += size)
+    f(all.subspan(first, std::min(size, all.size() - first)));
+}
+
+bool has_wanted(Indices rows, Indices cols, const IsWanted& is_wanted) {
+  return std::ranges::any_of(rows, [&](size_t row) {
+    return std::ranges::any_of(cols, [&](size_t col) { return is_wanted({row, col}); });
+  });
+}
+
+std::vector<size_t> wanted_columns(Indices rows, std::vector<size_t> cols, const IsWanted& is_wanted) {
+  std::erase_if(cols, [&](size_t col) { return !has_wanted(rows, {&col, 1}, is_wanted); });
+  return cols;
+}
+
+/// Takes rows x to x (C W)^T, for C = [feats; latents] and one head's columns W of a weight. Scores are that
+/// for queries and Wk, and values for columns of Wo and Wv.
+class AlongKeys {
+ public:
+  AlongKeys() = default;
+  AlongKeys(const Matrix& weight, const ExactMatrix& context, size_t rows_to_come, Product product)
+      : first_(transposed(weight)), product_(product) {
+    constexpr size_t kLongerNumbers = 3;  // Tuned: x W^T has about three times the digits of W.
+    if (kLongerNumbers * rows_to_come >= weight.cols()) {
+      first_ = first_.times(context, product);
+    } else {
+      second_ = &context;
+    }
+  }
+
+  ExactMatrix operator()(const ExactMatrix& rows) const {
+    ExactMatrix result = rows.times(first_, product_);
+    return second_ != nullptr ? result.times(*second_, product_) : result;
+  }
+
+ private:
+  ExactMatrix first_;
+  const ExactMatrix* second_ = nullptr;
+  Product product_ = nullptr;
+};
+
+/// The heads that reach some columns of the output.
+class Heads {
+ public:
+  Heads(const Problem& problem, size_t rows_to_come, Indices cols, Product product, size_t threads)
+      : problem_(problem), width_(problem.shape().head_width), product_(product), threads_(threads) {
+    for (size_t first = 0; first < problem.shape().inner(); first += width_) {
+      if (!is_zero(output_weights(first, cols)) && !is_zero(of_head(problem->wv, first)))
+        heads_.push_back({first});
+    }
+    if (heads_.empty()) return;
+    context_ = ExactMatrix(transposed(stacked(problem->feats, problem->latents)));
+    parallel_for(size(), threads, [&](size_t h, size_t /*worker*/) {
+      heads_[h].scores = {of_head(problem->wk, heads_[h].first), context_, rows_to_come, product};
+      heads_[h].values = {of_head(problem->wv, heads_[h].first), context_, cols.size(), product};
+    });
+  }
+
+  size_t size() const { return heads_.size(); }
+
+  std::vector<ExactMatrix> scores(const ExactMatrix& latents) const {
+    return of_each([&](const Head& head) {
+      return head.scores(latents.times(ExactMatrix(of_head(problem_->wq, head.first)), product_));
+    });
+  }
+  std::vector<ExactMatrix> values(Indices cols) const {
+    return of_each(
+        [&](const Head& head) { return head.values(ExactMatrix(output_weights(head.first, cols))); });
+  }
+
+ private:
+  struct Head {
+    size_t first;  // Column of the projections.
+    AlongKeys scores = {}, values = {};
+  };
+
+  std::vector<ExactMatrix> of_each(const std::function<ExactMatrix(const Head&)>& f) const {
+    std::vector<ExactMatrix> results(size());
+    parallel_for(size(), threads_, [&](size_t h, size_t /*worker*/) { results[h] = f(heads_[h]); });
+    return results;
+  }
+  Matrix of_head(MatrixView weight, size_t first) const { return column_range(weight, first, width_); }
+  Matrix output_weights(size_t first, Indices cols) const {
+    return tabulate(cols.size(), width_,
+                    [&](size_t i, size_t k) { return problem_->wo(first + k, cols[i]); });
+  }
+
+  const Problem& problem_;
+  size_t width_;
+  Product product_;
+  size_t threads_;
+  ExactMatrix context_;  // Transposed.
+  std::vector<Head> heads_;
+};
+
+/// Also fills in the softmax of each head.
+std::vector<Attention> attend(const std::vector<ExactMatrix>& scores, size_t rows, size_t head_width,
+                              std::vector<Matrix>& softmax, size_t threads) {
+  const int unit = common_unit(scores);
+  std::vector<Attention> attention(rows, Attention({}, {unit, head_width}));
+  parallel_for(rows, threads, [&](size_t i, size_t /*worker*/) {
+    std::vector<Ranking> rankings;
+    rankings.reserve(scores.size());
+    for (const ExactMatrix& head : scores) rankings.emplace_back(head.row(i, unit));
+    attention[i] = Attention(std::move(rankings), {unit, head_width});
+    for (size_t h = 0; h < scores.size(); ++h) attention[i].write_softmax(h, softmax[h].row(i));
+  });
+  return attention;
+}
+
+HeadValues head_values(const ExactMatrix& values, size_t row, int unit) {
+  const bool is_constant = values.is_constant(row);
+  std::vector<Integer> by_key = is_constant ? std::vector{values.at(row, 0, unit)} : values.row(row, unit);
+  const auto [least, most] = std::ranges::minmax_element(by_key);
+  Integer largest = std::max<Integer>(-*least, *most);
+  return {std::move(by_key), std::move(largest), is_constant};
+}
+
+}  // namespace
+
+void Block::for_each_entry(const IsWanted& is_wanted,
+                           const std::function<void(Entry, const Terms&)>& use) const {
+  const int unit = std::min(common_unit(values), latents.exponent());
+  Grid<HeadValues> columns(cols.size(), values.size());
+  parallel_for(cols.size(), threads, [&](size_t j, size_t /*worker*/) {
+    if (!has_wanted(rows, cols.subspan(j, 1), is_wanted)) return;
+    for (size_t h = 0; h < values.size(); ++h) columns(j, h) = head_values(values[h], j, unit);
+  });
+  parallel_for(rows.size(), threads, [&](size_t i, size_t /*worker*/) {
+    for (size_t j = 0; j < cols.size(); ++j) {
+      checkpoint();
+      if (is_wanted({rows[i], cols[j]}))
+        use({rows[i], cols[j]}, {latents.at(i, cols[j], unit), columns.row(j), unit, attention[i]});
+    }
+  });
+}
+
+void for_each_block(const Problem& problem, const IsWanted& is_wanted, Product product,
+                    const std::function<void(const Block&)>& use) {
+  const Shape shape = problem.shape();
+  std::vector<size_t> rows = index_range(0, shape.latents);
+  const std::vector<size_t> cols = wanted_columns(rows, index_range(0, shape.width), is_wanted);
+  std::erase_if(rows, [&](size_t row) { return !has_wanted({&row, 1}, cols, is_wanted); });
+  constexpr double kCostOfANumber = 1000;  // Arbitrary: only a tiny case is not worth threads.
+  const size_t threads = threads_for(kCostOfANumber * real(shape.numbers()));
+  const Heads heads(problem, rows.size(), cols, product, threads);
+  const size_t scores_in_a_row = std::max<size_t>(1, heads.size() * shape.keys());
+
+  for_each_run(rows, kScoresAtOnce / scores_in_a_row, [&](Indices some_rows) {
+    const ExactMatrix latents(take_rows(problem->latents, some_rows));
+    std::vector<Matrix> softmax(heads.size(), Matrix(some_rows.size(), shape.keys()));
+    std::vector<Attention> attention =
+        attend(heads.scores(latents), some_rows.size(), shape.head_width, softmax, threads);
+    for_each_run(
+        wanted_columns(some_rows, cols, is_wanted), kValuesAtOnce / scores_in_a_row, [&](Indices some_cols) {
+          checkpoint({"exact arithmetic", some_rows[0] * shape.width + some_cols[0] * some_rows.size(),
+                      shape.latents * shape.width});
+          use({some_rows, some_cols, latents, attention, softmax, heads.values(some_cols), threads});
+        });
+  });
+}
+
+}  // namespace resampler::exact

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+
+#include "exact/entry.hpp"
+#include "exact/exact_matrix.hpp"
+
+namespace resampler::exact {
+
+using Indices = std::span<const size_t>;
+using IsWanted = std::function<bool(Entry)>;
+
+/// A few rows and columns of the output, with their exact scores and values. Only heads that reach wanted
+/// entries take part.
+struct Block {
+  Indices rows, cols;
+  const ExactMatrix& latents;          ///< Of these rows.
+  std::span<Attention> attention;      ///< For each row.
+  const std::vector<Matrix>& softmax;  ///< For each head, rows x keys, as Attention::write_softmax gives it.
+  const std::vector<ExactMatrix>& values;  ///< For each head, cols x keys: see HeadValues.
+  size_t threads;
+
+  /// Calls `use` for each wanted entry, with rows side by side on several threads.
+  void for_each_entry(const IsWanted& is_wanted, const std::function<void(Entry, const Terms&)>& use) const;
+};
+
+/// Covers the wanted entries with blocks that are small enough to hold as integers.
+void for_each_block(const Problem& problem, const IsWanted& is_wanted, Product product,
+                    const std::function<void(const Block&)>& use);
+
+}  // namespace resampler::exact
