@@ -44,7 +44,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # The proof counts every rounding, so the compiler may neither fuse nor reorder. A parent project with no build
 # type still gets usable kernels.
-add_compile_options(-ffp-contract=off -fno-fast-math -fno-math-errno -Wall -Wextra $<$<CONFIG:>:-O2>)
+add_compile_options(-ffp-contract=off -fno-fast-math -fno-math-errno -fno-trapping-math -Wall -Wextra $<$<CONFIG:>:-O2>)
 # GCC 12 gives these wrongly inside std::string, std::vector and std::optional.
 add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-stringop-overflow;-Wno-maybe-uninitialized>")
 

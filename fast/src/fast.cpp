@@ -8,9 +8,9 @@
 namespace resampler {
 namespace {
 
-/// a b where a is the larger: its rows go by in blocks, and nothing is transposed.
+/// a b where a has many rows: they go by in blocks, and b is copied, but nothing is transposed.
 Matrix tall_product(MatrixView a, MatrixView b, size_t threads) {
-  const size_t block = std::min<size_t>(a.rows(), 240);
+  const size_t block = std::min<size_t>(kernels::ceil_div(a.rows(), threads), 240);
   kernels::Panel padded_b;
   std::vector<kernels::Panel> blocks(threads);
   const Scratch scratch([&](Scratch& s) {
@@ -51,7 +51,9 @@ Matrix matrix_product(MatrixView a, MatrixView b) {
   if (a.cols() != b.rows()) throw InputError("matrix_product: the shapes do not agree");
   if (a.cells().empty() || b.cells().empty()) return {a.rows(), b.cols()};
   const size_t threads = threads_for(static_cast<double>(a.rows() * b.cells().size()));
-  if (a.rows() >= b.cols()) return tall_product(a, b, threads);
+  constexpr size_t kCopiesInATransposition = 4;  // Tuned.
+  if (a.rows() >= b.cols() || kCopiesInATransposition * a.rows() >= b.rows())
+    return tall_product(a, b, threads);
   kernels::Panel a_transposed;
   kernels::Panel result;
   const Scratch scratch([&](Scratch& s) {

@@ -107,7 +107,14 @@ def score_verdict(job):
 def verdict_jobs(seeds):
     jobs = [(name, KERNELS[name][1], seed, EXAMPLES) for name in KERNELS for seed in seeds]
     for title, kernels in SETS.items():
-        runs = [(name, mode) for name, kernel in kernels.items() for mode in kernel.modes]
+        runs = []
+        for turn, (name, kernel) in enumerate(kernels.items()):
+            # A corner is found or missed by its shape, so it gets its narrowest type and one other.
+            *wider, narrowest = kernel.modes
+            runs += [
+                (name, mode)
+                for mode in ([wider[turn % len(wider)], narrowest] if name in CORNERS else kernel.modes)
+            ]
         jobs += [(name, mode, seeds[turn % len(seeds)], title) for turn, (name, mode) in enumerate(runs)]
     return jobs
 
@@ -193,6 +200,14 @@ def pin_to_a_core(counter):
         os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[counter.value - 1]})
 
 
+def score_all(pool, score, jobs):
+    results = []
+    for result in pool.imap_unordered(score, jobs):
+        results.append(result)
+        print(f"{len(results)}/{len(jobs)}", *result["job"][:3], file=sys.stderr)
+    return results
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=5, help="for each wrong implementation")
@@ -211,11 +226,11 @@ def main():
     with multiprocessing.Pool(
         len(os.sched_getaffinity(0)), pin_to_a_core, [multiprocessing.Value("i")]
     ) as pool:
-        all_caught = not wrong or report_wrong(pool.map(score_wrong, wrong, chunksize=1))
+        all_caught = not wrong or report_wrong(score_all(pool, score_wrong, wrong))
         all_passed = not (correct and options.cases) or report_correct(
-            pool.map(score_correct, correct, chunksize=1)
+            score_all(pool, score_correct, correct)
         )
-        all_right = not verdicts or report_verdicts(pool.map(score_verdict, verdicts, chunksize=1))
+        all_right = not verdicts or report_verdicts(score_all(pool, score_verdict, verdicts))
     sys.exit(0 if all_caught and all_passed and all_right else 1)
 
 

@@ -204,3 +204,11 @@ class PairwiseSoftmaxTree(Unusual):
         top = np.maximum(left[0], right[0])
         a, b = np.exp(left[0] - top), np.exp(right[0] - top)
         return top, a * left[1] + b * right[1], a * left[2] + b * right[2]
+
+
+@unusual
+class CentredKeys(Unusual):
+    """The keys' mean is taken off before the scores, which the softmax does not notice."""
+
+    def scores(self, q, k):
+        return super().scores(q, k - k.mean(1, keepdims=True))

@@ -120,6 +120,10 @@ def test_both_tile_paths_are_tried_at_the_top_of_a_named_range(most, remainder):
     assert check(kernel, "bfloat16", arrays=True, save_dir=None, **sizes).verdict == "fail"
 
 
+def test_centring_the_keys_passes_where_their_mean_is_far_from_the_top_ones():
+    assert check(UNUSUAL["centred-keys"]("float32"), "float32", 5, arrays=True, **SMALL)
+
+
 def test_a_cap_on_scores_in_a_far_corner_fails():
     class Capped(Correct):
         def scores(self, q, k):

@@ -52,12 +52,15 @@ Demands each_size_once() {
   return demands;
 }
 
-/// For a kernel, each has several heads, and key counts on and one past a multiple of 128.
+/// For a kernel, each has several heads with key counts on and one past a multiple of 128, and many heads.
 Demands head_widths_of_models(const ShapeLimits& limits, bool is_kernel) {
   Demands demands;
   std::array<size_t, 4> multiples{512, 384, 256, 128};
   for (const size_t width : {32, 40, 64, 72, 80, 96, 128, 256}) {
     demands.push_back({.head_width = Band::only(width)});
+    constexpr size_t kWidestWithManyHeads = 128;  // Arbitrary: wider ones cost seconds.
+    if (is_kernel && width <= kWidestWithManyHeads)
+      demands.push_back({.heads = {12}, .head_width = Band::only(width)});
     for (size_t past = 0; past <= 1 && is_kernel; ++past) {
       Demands alternatives;
       for (const Band heads : {Band{2}, Band{}}) {
@@ -107,7 +110,9 @@ Demands far_corners(const ShapeLimits& limits) {
                                                    {4, 4203, 16, 16},
                                                    {4, 16'501, 2, 64},
                                                    {64, 4203, 2, 64},
-                                                   {70, 589, 16, 128},
+                                                   {133, 589, 16, 128},
+                                                   {64, 141, 16, 96},  // Flamingo's.
+
                                                    // With a last tile of a few keys.
                                                    {133, 4101, 2, 32},
                                                    {133, 1029, 4, 64},
@@ -117,7 +122,7 @@ Demands far_corners(const ShapeLimits& limits) {
                                                    {64, 512, 4, 128},
                                                    {128, 256, 16, 32},
                                                    {32, 2048 + 32, 4, 32}};
-  constexpr double kMostWork = 7e9;  // Limits can make a corner far larger than it was meant to be.
+  constexpr double kMostWork = 8e9;  // Limits can make a corner far larger than it was meant to be.
   Demands demands;
   for (const auto& [latents, keys, heads, head_width] : corners) {
     const Shape shape = nearest_shape(limits, latents, keys, heads, head_width);

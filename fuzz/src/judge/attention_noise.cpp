@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "resampler/simd.hpp"
+
 namespace resampler {
 namespace {
 
@@ -11,23 +13,27 @@ namespace {
 std::vector<double> weight_noise(const Noise& noise, const HeadView& head, size_t row) {
   const auto scores = head.scores.value.row(row);
   const auto top = static_cast<size_t>(std::ranges::max_element(scores) - scores.begin());
-  const auto error_at = [&](size_t key) {
-    const double sigma = head.scores.sigma(row, key);
-    const double shifted = scores[key] - scores[top];
-    return std::sqrt(sigma * sigma + noise.unit * noise.unit * (1 + shifted * shifted));
+  const auto error_at = [=, sigmas = head.scores.sigma.row(row), unit = noise.unit,
+                         top_score = scores[top]](size_t key) {
+    const double sigma = sigmas[key];
+    const double shifted = scores[key] - top_score;
+    return std::sqrt(sigma * sigma + unit * unit * (1 + shifted * shifted));
   };
   const double top_error = error_at(top);
+  std::vector<double> errors(scores.size());
   std::vector<double> moves(scores.size());
+  const auto weights = head.weights.row(row);
   for (size_t key = 0; key < scores.size(); ++key) {
-    const double error = error_at(key);
-    const double weight = std::abs(head.weights(row, key));
+    const double error = errors[key] = error_at(key);
     const double swing = 2 * (error + top_error);
-    if (swing < 1) {
-      moves[key] = weight * error * (1 + swing / 2 + swing * swing / 4);
-    } else {
-      const double log_weight = head.is_softmax && weight == 0 ? scores[key] - scores[top] : std::log(weight);
-      moves[key] = std::min(1.0, std::exp(log_weight + swing) * error / swing);
-    }
+    moves[key] = std::abs(weights[key]) * error * (1 + swing / 2 + swing * swing / 4);
+  }
+  for (size_t key = 0; key < scores.size(); ++key) {  // Apart, so that the usual case above is vectorised.
+    const double swing = 2 * (errors[key] + top_error);
+    if (swing < 1) continue;
+    const double weight = std::abs(weights[key]);
+    const double log_weight = head.is_softmax && weight == 0 ? scores[key] - scores[top] : std::log(weight);
+    moves[key] = std::min(1.0, exp_or_zero(log_weight + swing) * errors[key] / swing);
   }
   return moves;
 }
@@ -44,41 +50,53 @@ double total_noise(const Noise& noise, const HeadView& head, size_t row) {
   return swallowed + through_logs;
 }
 
-}  // namespace
-
-SoftmaxNoise softmax_noise(const Noise& noise, const HeadView& head, const Matrix& output) {
+SoftmaxNoise moves_of_the_mean(const Noise& noise, const HeadView& head, const Matrix& output) {
   const size_t width = output.cols();
+  std::vector<double> least(width, HUGE_VAL);
+  std::vector<double> most(width, -HUGE_VAL);
+  for (size_t key = 0; key < head.values.rows(); ++key) {
+    const auto value = head.values.row(key);
+    for (size_t col = 0; col < width; ++col) {
+      least[col] = std::min(least[col], value[col]);
+      most[col] = std::max(most[col], value[col]);
+    }
+  }
   SoftmaxNoise result{Matrix(output.rows(), width), Matrix(output.rows(), width)};
-  std::vector<double> farthest(width);
   for (size_t row = 0; row < output.rows(); ++row) {
     const std::vector<double> moves = weight_noise(noise, head, row);
     const auto mean = output.row(row);
     const auto sigma = result.sigma.row(row);
     const auto sample = result.sample.row(row);
-    std::ranges::fill(farthest, 0);
     double all_moves = 0;
     for (size_t key = 0; key < moves.size(); ++key) {
       // Score errors share the query's error, so they are summed plainly.
       const double* value = head.values.row(key).data();
       const double move = moves[key];
+      if (move == 0) continue;
       const double signed_move = std::copysign(move, value[width - 1] - mean[width - 1]);
       for (size_t col = 0; col < width; ++col) {
         const double offset = value[col] - mean[col];
         sigma[col] += move * std::abs(offset);
         sample[col] += signed_move * offset;
-        farthest[col] = std::max(farthest[col], std::abs(offset));
       }
       all_moves += move;
     }
     const double common = total_noise(noise, head, row) + (head.is_softmax ? 0 : all_moves);
     for (size_t col = 0; col < width; ++col) {
       // A mean cannot leave the values' range.
-      const double kept = sigma[col] > farthest[col] ? farthest[col] / sigma[col] : 1;
+      const double farthest = std::max(most[col] - mean[col], mean[col] - least[col]);
+      const double kept = sigma[col] > farthest ? farthest / sigma[col] : 1;
       sample[col] *= kept;
       sigma[col] = kept * sigma[col] + common * std::abs(mean[col]);
     }
   }
   return result;
+}
+
+}  // namespace
+
+SoftmaxNoise softmax_noise(const Noise& noise, const HeadView& head, const Matrix& output) {
+  return with_wide_vectors([&] { return moves_of_the_mean(noise, head, output); });
 }
 
 }  // namespace resampler

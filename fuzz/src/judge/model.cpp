@@ -19,9 +19,8 @@ Matrix softmax_rows(Matrix scores) {
 
 void softmax(std::span<double> row, double least_shift, double epsilon) {
   const double shift = std::max(least_shift, std::ranges::max(row));
-  constexpr double kUnderflow = -746;  // Below it exp gives 0, slowly.
   double total = epsilon;
-  for (double& x : row) total += x = x - shift < kUnderflow ? 0 : std::exp(x - shift);
+  for (double& x : row) total += x = exp_or_zero(x - shift);
   for (double& x : row) x /= total;
 }
 
@@ -38,9 +37,12 @@ struct Model::Run {
 
   void note_size(const Matrix& matrix) {
     if (!noisy()) return;
+    double largest = prediction.largest;
     for (const double x : matrix.cells()) {
-      if (!(std::abs(x) <= prediction.largest)) prediction.largest = std::isnan(x) ? HUGE_VAL : std::abs(x);
+      if (!(std::abs(x) <= largest)) [[unlikely]]
+        largest = std::isnan(x) ? HUGE_VAL : std::abs(x);
     }
+    prediction.largest = largest;
   }
 
   void store(Stage stage, Matrix& matrix) const {
@@ -92,9 +94,24 @@ struct Model::Run {
     return head_of(whole, head).rearranged([](const Matrix& m) { return transposed(m); });
   }
 
+  /// The keys' mean may be taken off first, in the accumulator's type. A score then errs as the mean key's
+  /// does.
+  void allow_centred_keys(const Matrix& queries, const Matrix& transposed_keys, Matrix& sigma) const {
+    const Matrix mean = tabulate(transposed_keys.rows(), 1, [&](size_t col, size_t) {
+      const auto keys = transposed_keys.row(col);
+      return std::reduce(keys.begin(), keys.end()) / real(keys.size());
+    });
+    const Noise accumulator(std::min(model.noise_.dtype, Dtype::kFloat32));
+    const Matrix least = accumulator.product({queries}, mean, {}, 0, {}).sigma;
+    for (size_t i = 0; i < sigma.rows(); ++i) {
+      for (double& x : sigma.row(i)) x = std::max(x, least(i, 0));
+    }
+  }
+
   Noisy scores(const Noisy& queries, const Noisy& transposed_keys) {
     Noisy result = product(queries, transposed_keys);
     note_size(result.value);
+    if (noisy()) allow_centred_keys(queries.value, transposed_keys.value, result.sigma);
     for (double& x : result.value.cells()) x *= wiring.scale;
     for (double& x : result.sigma.cells()) x *= std::abs(wiring.scale);
     store(kScores, result.value);
@@ -134,8 +151,8 @@ struct Model::Run {
         checkpoint();
         const auto rows = index_range(first, std::min(shape.latents, first + rows_at_once));
         const Noisy s = scores(queries.rearranged([&](const Matrix& m) { return take_rows(m, rows); }), keys);
-        for (const size_t row : rows) {
-          prediction.top_scores(row, head) = std::ranges::max(s.value.row(row - first));
+        for (size_t i = 0; i < rows.size() && noisy(); ++i) {
+          prediction.top_scores(rows[i], head) = std::ranges::max(s.value.row(i));
         }
         const size_t offset = head * shape.latents + first;
         Noisy p{wiring.softmax ? take_rows(all_weights, index_range(offset, offset + rows.size()))

@@ -10,7 +10,7 @@ namespace resampler {
 struct Prediction {
   Matrix values;
   Matrix allowance;    ///< Empty unless asked for.
-  Matrix top_scores;   ///< latents x heads.
+  Matrix top_scores;   ///< latents x heads; only with the allowance.
   double largest = 0;  ///< Of any input or intermediate, unscaled scores included.
 };
 

@@ -1,9 +1,11 @@
 #include "judge/noise.hpp"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "resampler/fast.hpp"
+#include "resampler/simd.hpp"
 
 namespace resampler {
 namespace {
@@ -62,6 +64,37 @@ struct Course {
   Matrix parts_squared;  ///< The sum of the quarters' squares.
 };
 
+/// What a product's own roundings add. `noise` is a copy, so that the compiler can keep it in registers.
+Matrix own_variance(Noise noise, const Squares& a, const Squares& b, const Course& course,
+                    const Matrix& start, double operand_shrinkage) {
+  Matrix variance = matrix_product(a.entries, b.entries);
+  const std::vector<double> zeros(variance.cols());
+  // Rounding errs one way only on equal terms, which peak^2 / squares counts. Truncation always does.
+  const double least_one_way = noise.dtype == Dtype::kFloat64 ? 0 : HUGE_VAL;
+  for (size_t i = 0; i < variance.rows(); ++i) {
+    const std::span<const double> starts = start.cells().empty() ? zeros : start.row(i);
+    const auto row = variance.row(i);
+    const double terms_in_row = a.in_row[i];
+    for (size_t j = 0; j < row.size(); ++j) {
+      const double terms = std::min(terms_in_row, b.in_col[j]);
+      const double squares = row[j];
+      const double peak = course.peak(i, j);
+      const double running = peak + std::abs(starts[j]);
+      // The result, and the partial sums of a split product, may be stored.
+      const double stored =
+          square(noise.unit) * (square(peak) + std::max(squares, course.parts_squared(i, j)));
+      const double rounded_steps = terms * square(noise.sum_unit) * (square(running) + squares);
+      const double one_way_steps =
+          std::min(terms, std::max(least_one_way, square(peak) / std::max(squares, DBL_MIN)));
+      const double one_way =
+          square(kOneWayShare * one_way_steps * noise.sum_unit) * (square(running) + squares);
+      const double shrunk = square(operand_shrinkage * course.sum(i, j) / 2);
+      row[j] = stored + rounded_steps + one_way + shrunk + square(noise.floor);
+    }
+  }
+  return variance;
+}
+
 /// Errors in a factor add in quadrature if independent, and plainly if alike, as in a constant matrix.
 void add_inherited(Matrix& variance, const Matrix& independent, const Matrix& alike) {
   for (size_t i = 0; i < variance.cells().size(); ++i) {
@@ -104,43 +137,27 @@ double Noise::shrinkage_of_product(double terms) const {
 
 Noisy Noise::product(const Noisy& a, const Matrix& b, const Matrix& b_sigma, double b_shrinkage,
                      const Matrix& start) const {
-  const Squares a_squares(a.value);
-  const Squares b_squares(b);
-  Course course(a.value, b);
-  const bool truncates = dtype != Dtype::kFloat64;
-  const double operand_shrinkage = a.shrinkage + b_shrinkage + shrinkage_of_product(0);
-
-  Matrix variance = matrix_product(a_squares.entries, b_squares.entries);
-  double most_terms = 0;
-  for (size_t i = 0; i < variance.rows(); ++i) {
-    for (size_t j = 0; j < variance.cols(); ++j) {
-      const double terms = std::min(a_squares.in_row[i], b_squares.in_col[j]);
-      const double squares = variance(i, j);
-      const double peak = course.peak(i, j);
-      const double running = peak + (start.cells().empty() ? 0 : std::abs(start(i, j)));
-      // The result, and the partial sums of a split product, may be stored.
-      const double stored = square(unit) * (square(peak) + std::max(squares, course.parts_squared(i, j)));
-      const double rounded_steps = terms * square(sum_unit) * (square(running) + squares);
-      // Rounding errs one way only on equal terms, which peak^2 / squares counts. Truncation always does.
-      const double one_way_steps = truncates     ? terms
-                                   : squares > 0 ? std::min(terms, square(peak) / squares)
-                                                 : 0;
-      const double one_way = square(kOneWayShare * one_way_steps * sum_unit) * (square(running) + squares);
-      const double shrunk = square(operand_shrinkage * course.sum(i, j) / 2);
-      variance(i, j) = stored + rounded_steps + one_way + shrunk + square(floor);
-      most_terms = std::max(most_terms, terms);
+  return with_wide_vectors([&]() -> Noisy {
+    const Squares a_squares(a.value);
+    const Squares b_squares(b);
+    Course course(a.value, b);
+    const double operand_shrinkage = a.shrinkage + b_shrinkage + shrinkage_of_product(0);
+    Matrix variance = own_variance(*this, a_squares, b_squares, course, start, operand_shrinkage);
+    if (!a.is_exact()) {
+      add_inherited(variance, matrix_product(squared(a.sigma), b_squares.entries),
+                    matrix_product(a.sigma, b));
     }
-  }
-  if (!a.is_exact()) {
-    add_inherited(variance, matrix_product(squared(a.sigma), b_squares.entries), matrix_product(a.sigma, b));
-  }
-  if (!b_sigma.cells().empty()) {
-    add_inherited(variance, matrix_product(a_squares.entries, squared(b_sigma)),
-                  matrix_product(a.value, b_sigma));
-  }
-  for (double& x : variance.cells()) x = std::sqrt(x);
-  return {std::move(course.sum), std::move(variance),
-          a.shrinkage + b_shrinkage + shrinkage_of_product(most_terms)};
+    if (!b_sigma.cells().empty()) {
+      add_inherited(variance, matrix_product(a_squares.entries, squared(b_sigma)),
+                    matrix_product(a.value, b_sigma));
+    }
+    for (double& x : variance.cells()) x = std::sqrt(x);
+    const double most_terms = variance.cells().empty() ? 0
+                                                       : std::min(std::ranges::max(a_squares.in_row),
+                                                                  std::ranges::max(b_squares.in_col));
+    return {std::move(course.sum), std::move(variance),
+            a.shrinkage + b_shrinkage + shrinkage_of_product(most_terms)};
+  });
 }
 
 double truncated_to(Dtype dtype, double value) {

@@ -1,8 +1,13 @@
 #pragma once
 
+#include <cmath>
+
 #include "resampler/dtype.hpp"
 
 namespace resampler {
+
+/// The library's exp is slow to give 0.
+inline double exp_or_zero(double x) { return x < -746 ? 0 : std::exp(x); }
 
 /// Values, and the scale of the rounding error that a correct implementation has in each. No sigma means
 /// none.
