@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <cmath>
 #include <csignal>
 
 #include "reports.hpp"
@@ -43,6 +44,7 @@ class CommandLine {
     }
     if (chosen_ == nullptr) throw InputError("a command is needed\n\n" + app_.help());
     limit_threads(settings_.threads);
+    threads_for(HUGE_VAL);  // Refuses a bad RESAMPLER_ORACLE_THREADS, however small the case.
     const ProgressDisplay progress;
     return chosen_(settings_);
   }

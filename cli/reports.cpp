@@ -1,11 +1,7 @@
 #include "reports.hpp"
 
-#include <fmt/format.h>
-
-#include <fstream>
-
 #include "resampler/case_file.hpp"
-#include "resampler/junit.hpp"
+#include "resampler/text.hpp"
 #include "terminal.hpp"
 
 namespace resampler::cli {
@@ -18,14 +14,12 @@ bool is_same_file(const Path& a, const Path& b) {
   return fs::is_regular_file(a, missing) && fs::equivalent(a, b, missing);
 }
 
-bool is_our_report(const Path& file) {
+/// Such as a module that the solution imports.
+bool is_another_kind_of_file(const Path& file) {
   std::error_code missing;
-  if (!fs::is_regular_file(file, missing) || is_our_log(file)) return false;
-  std::string start(1 << 16, '\0');
-  std::ifstream(file).read(start.data(), std::ssize(start));
-  const auto has = [&](const std::string& text) { return start.find(text) != std::string::npos; };
-  return (start.starts_with("{\n  \"verdict\": ") && has("\n  \"subject\": ")) ||
-         (start.starts_with("<?xml") && has(fmt::format("<testcase classname=\"{}\"", kJunitClass)));
+  const std::string extension = lower_case(file.extension().string());
+  return fs::is_regular_file(file, missing) && !fs::is_empty(file) && !is_our_log(file) &&
+         !extension.empty() && extension != ".json" && extension != ".xml";
 }
 
 }  // namespace
@@ -37,7 +31,7 @@ void remove_old_reports(const std::vector<std::string>& words) {
     const Path file = option != words[i]     ? words[i].substr(option.size() + 1)
                       : i + 1 < words.size() ? words[i + 1]
                                              : "";
-    if (is_our_report(file)) fs::remove(fs::canonical(file));
+    if (is_report(file) && !is_our_log(file)) fs::remove(fs::canonical(file));
   }
 }
 
@@ -56,6 +50,7 @@ void require_reports_spare(std::vector<Path> inputs, const Settings& settings) {
     if (std::ranges::any_of(inputs, [&](const Path& input) { return is_same_file(report, input); })) {
       throw InputError(report.string() + ": a report would overwrite this input");
     }
+    if (is_another_kind_of_file(report)) throw InputError(report.string() + ": exists, and is not a report");
   }
 }
 

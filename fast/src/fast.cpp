@@ -1,6 +1,7 @@
 #include "resampler/fast.hpp"
 
 #include <cmath>
+#include <tuple>
 
 #include "pass.hpp"
 #include "resampler/execution.hpp"
@@ -30,6 +31,27 @@ Matrix tall_product(MatrixView a, MatrixView b, size_t threads) {
   return product;
 }
 
+/// a b, if b is large and nearly all zeros, as an identity or a generated weight is.
+std::optional<Matrix> sparse_product(MatrixView a, MatrixView b) {
+  // Tuned: one scalar step takes as long as this many in the tile, and looking takes as long as a few rows.
+  constexpr size_t kTileSteps = 48;
+  constexpr size_t kFewestRows = 32;
+  if (a.rows() < kFewestRows || b.cells().size() < kTileSteps * kTileSteps) return std::nullopt;
+  std::vector<std::tuple<size_t, size_t, double>> terms;
+  for (size_t k = 0; k < b.rows(); ++k) {
+    for (size_t col = 0; col < b.cols(); ++col) {
+      if (b(k, col) != 0) terms.emplace_back(k, col, b(k, col));
+    }
+    if (terms.size() * kTileSteps > b.cells().size()) return std::nullopt;
+  }
+  if (!std::ranges::all_of(a.cells(), [](double x) { return std::isfinite(x); })) return std::nullopt;
+  Matrix product(a.rows(), b.cols());
+  for (size_t row = 0; row < a.rows(); ++row) {
+    for (const auto& [k, col, factor] : terms) product(row, col) += a(row, k) * factor;
+  }
+  return product;
+}
+
 }  // namespace
 
 Matrix fast_forward(const Problem& problem, const FastOptions& options) {
@@ -50,6 +72,7 @@ Matrix fast_forward(const Problem& problem, const FastOptions& options) {
 Matrix matrix_product(MatrixView a, MatrixView b) {
   if (a.cols() != b.rows()) throw InputError("matrix_product: the shapes do not agree");
   if (a.cells().empty() || b.cells().empty()) return {a.rows(), b.cols()};
+  if (auto product = sparse_product(a, b)) return std::move(*product);
   const size_t threads = threads_for(static_cast<double>(a.rows() * b.cells().size()));
   constexpr size_t kCopiesInATransposition = 4;  // Tuned.
   if (a.rows() >= b.cols() || kCopiesInATransposition * a.rows() >= b.rows())

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <fstream>
 #include <memory>
 #include <random>
 
@@ -46,6 +47,20 @@ std::string read_file(const Path& path) {
   if (std::ferror(source) != 0) fail(path, "read", errno);
   content.resize(filled);
   return content;
+}
+
+bool is_report(const Path& path) {
+  std::error_code missing;
+  if (!fs::is_regular_file(path, missing)) return false;
+  std::string start(512, '\0');
+  std::ifstream(path).read(start.data(), std::ssize(start));
+  std::erase_if(start, [](char c) { return c == ' ' || c == '\n'; });
+  return std::ranges::any_of(
+             std::array{"pass", "fail", "inconclusive"},
+             [&](const char* verdict) {
+               return start.starts_with(fmt::format(R"({{"verdict":"{}","subject":)", verdict));
+             }) ||
+         (start.starts_with('<') && start.find("<testsuite") != std::string::npos);
 }
 
 bool is_our_log(const Path& path) {
@@ -96,7 +111,8 @@ std::vector<Path> list_files(const Path& folder, std::span<const std::string_vie
       it.disable_recursion_pending();
     } else if (it.depth() >= kDeepestFolder) {
       fail(path, "list the folder", ELOOP);
-    } else if (std::ranges::count(extensions, lower_case(path.extension().string())) > 0) {
+    } else if (std::ranges::count(extensions, lower_case(path.extension().string())) > 0 &&
+               !is_report(path)) {
       files.push_back(path);
     }
   }

@@ -96,7 +96,8 @@ std::string format_golden(const CaseFile& file, const Answer& truth) {
 /// Why the other commands refuse the file, or nothing.
 std::string objection_to_keys(const CaseFile& file) {
   try {
-    for (const Field& field : file.other_fields) require_harmless(field.key, field.json);
+    for (const Field& field : file.other_fields)
+      require_harmless(field.key, field.json, file.arguments.shape());
   } catch (const InputError& error) {
     return error.what();
   }

@@ -116,7 +116,9 @@ class CaseReader {
 
   std::string position() const { return matrix_ ? matrix_->position() : text_ ? field_name_ : ""; }
 
-  const std::vector<Field>& fields() const { return fields_; }
+  void check_other_keys() {
+    for (const Field& field : fields_) parts_.add_other(field.key, field.key == "expected" ? "" : field.json);
+  }
 
   CaseFile finish(std::optional<size_t> given_heads) {
     if (const auto field = std::ranges::find(fields_, "num_heads", &Field::key); field != fields_.end()) {
@@ -270,8 +272,7 @@ CaseFile parse_json_case_as_written(std::string_view text, std::optional<size_t>
 CaseFile parse_json_case(std::string_view text, std::optional<size_t> heads) {
   CaseReader reader;
   read_events(text, reader);
-  // First, since another format or an option explains odd shapes better than they do themselves.
-  for (const Field& field : reader.fields()) require_harmless(field.key, field.json);
+  reader.check_other_keys();
   return reader.finish(heads);
 }
 

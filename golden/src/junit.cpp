@@ -26,7 +26,7 @@ std::string format_junit(const std::string& suite, const std::vector<JunitCase>&
   double seconds = 0;
   for (const JunitCase& one : cases) {
     ptree& test = root.add_child("testcase", {});
-    test.put("<xmlattr>.classname", std::string(kJunitClass));
+    test.put("<xmlattr>.classname", "resampler-oracle");
     test.put("<xmlattr>.name", printable(one.name));
     test.put("<xmlattr>.time", fmt::format("{:.6f}", one.seconds));
     seconds += one.seconds;

@@ -62,13 +62,17 @@ class Array {
   }
 
   const std::vector<size_t>& shape() const { return shape_; }
-  bool is_one_number() const {
-    return std::ranges::all_of(shape_, [](size_t n) { return n == 1; }) && (is_number() || type_ == "|b1");
-  }
 
-  std::string number_text() {
-    const double x = read(1, 1)(0, 0);
-    return type_ == "|b1" ? (x != 0 ? "true" : "false") : fmt::format("{}", x);
+  /// For `require_harmless` and `set_heads`.
+  std::string value_text() {
+    double count = 1;
+    for (const size_t extent : shape_) count *= real(extent);
+    const bool is_bool = type_ == "|b1";
+    if (count < 1 || count > kMaxFeats || !(is_number() || is_bool)) return {};
+    const Matrix values = read(1, static_cast<size_t>(count));
+    if (is_bool) return !shape_.empty() ? "" : values(0, 0) != 0 ? "true" : "false";
+    const bool is_zeros = std::ranges::all_of(values.cells(), [](double x) { return x == 0; });
+    return count == 1 || is_zeros ? fmt::format("{}", values(0, 0)) : "";
   }
 
   Matrix matrix(size_t rows, size_t cols) {
@@ -168,14 +172,12 @@ Case parse_npz_case(std::string_view bytes, std::optional<size_t> heads) {
       parts.matrix(*index) = to_matrix(open(), name, index);
       return;
     }
-    std::string text;
-    try {
-      if (Array array = open(); array.is_one_number()) text = array.number_text();
-    } catch (const InputError&) {  // An array of the user's own may be of any kind.
-      text.clear();
+    if (lower_case(name) == "num_heads") {
+      const std::string text = open().value_text();
+      parts.set_heads(text.empty() ? "something else" : text);
+    } else if (could_matter(name)) {  // An array of the user's own may be of any kind.
+      parts.add_other(name, open().value_text());
     }
-    if (lower_case(name) != "num_heads") return require_harmless(name, text);
-    parts.set_heads(text.empty() ? "something else" : text);
   });
   return parts.finish(heads);
 }

@@ -1,6 +1,8 @@
 // A case may hold keys of the user's own. One that a model would take for an option is refused, since an
 // answer that ignored it would be the answer to another block.
 #include <charconv>
+#include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "reading.hpp"
 
@@ -9,30 +11,53 @@ namespace {
 
 struct Option {
   std::string_view what;
-  std::string_view words;  ///< A key asks for the option if it holds one of these.
+  std::string_view words;  ///< A key asks for the option if it holds one of these; with "=", if it is one.
   std::string_view off;    ///< Values that leave the block as it is, beside null.
+  double (*usual)(const Shape&) = nullptr;  ///< And this number does.
 };
 
-constexpr std::string_view kOff = " false 0 0.0 ";
-constexpr std::array<Option, 13> kOptions{{
-    {"a mask", " mask masks masked masking attnmask padding lengths seqlens seq_lens valid_lens ", " false "},
+constexpr std::string_view kOff = " false no off 0 ";
+constexpr std::string_view kOn = " true yes on 1 ";
+constexpr auto kHeads = [](const Shape& shape) { return real(shape.heads); };
+constexpr auto kOne = [](const Shape&) { return 1.0; };
+
+constexpr std::array<Option, 17> kOptions{{
+    {"a mask", " mask masks masked masking attnmask padding lengths lens seqlens ", " false no off "},
     {"a causal mask", " causal iscausal ", kOff},
-    {"a window", " window ", kOff},
-    {"biases", " bias biases bq bk bv bo b_q b_k b_v b_o b_out bqkv ", kOff},
-    {"another scale", " scale scaling temperature ", " "},
-    {"a cap on scores", " softcap softcapping soft_cap logit_cap ", kOff},
-    {"dropout", " dropout attn_drop proj_drop pdrop ", kOff},
-    {"a norm", " norm norms layernorm layernorms rmsnorm qknorm prenorm ln eps epsilon gamma ", " false "},
-    {"positions", " pos positions positional position_ids position_embeddings rope rotary alibi ", " false "},
-    {"grouped heads", " kv_heads key_heads key_value_heads kv_groups gqa ", " false "},
-    {"no residual", " residual skip_connection ", " true 1 "},
-    {"other keys than [feats; latents]", " latents_in_keys latents_in_kv ", " true 1 "},
-    {"a gate or a feed-forward layer", " gate ffn mlp sinks ", " false "},
+    {"fewer keys", " window top_k topk ", kOff},
+    {"biases",
+     " bias biases bq bk bv bo bqkv b_q b_k b_v b_o b_out q_b k_b v_b o_b wq_b wk_b wv_b wo_b qkv_b =b ",
+     kOff},
+    {"another scale", " scale scaling scaled ", " true yes on ",
+     [](const Shape& s) { return 1 / std::sqrt(real(s.head_width)); }},
+    {"another scale", " temperature =tau ", " ", kOne},
+    {"a cap on scores", " softcap softcapping soft_cap logit_cap clip_qkv ", kOff},
+    {"dropout", " dropout attn_drop proj_drop pdrop p_drop drop_p drop_rate ", kOff},
+    {"a norm", " norm norms layernorm layernorms rmsnorm qknorm prenorm ln eps epsilon gamma beta ",
+     " false no off "},
+    {"positions",
+     " pos positions positional position_ids position_embeddings time_emb time_embs =pe rope rotary "
+     "freqs_cis =cos =sin alibi ",
+     kOff},
+    {"grouped heads", " kv_head kv_heads key_heads key_value_heads gqa ", " false no off ", kHeads},
+    {"another number of heads", " =heads =n_head =n_heads =nhead =nheads =num_head attention_heads ", " ",
+     kHeads},
+    {"another head width", " head_dim dim_head head_width head_size d_head ", " ",
+     [](const Shape& s) { return real(s.head_width); }},
+    {"no residual", " residual skip_connection ", kOn},
+    {"other keys than [feats; latents]", " latents_in_keys latents_in_kv concat_latents include_latents ",
+     kOn},
+    {"several layers", " =depth layers ", " ", kOne},
+    {"more parts", " gate ff ffn mlp sinks zero_attn lora proj_in proj_out =w wq wk wv wo ", kOff},
 }};
 
 /// A key with one of these is about the case, as "mask_comment" and "expected_norm" are.
 constexpr std::string_view kNoteWords =
-    " name id comment comments note notes description why source author expected output error tolerance ";
+    " name id comment comments note notes description why source author expected output error tolerance init "
+    "loss grad shape dtype ";
+/// The keys inside one of these count as the case's own.
+constexpr std::string_view kSettingsWords =
+    " config cfg kwargs args options opts params hparams settings block ";
 
 /// "attnMask.weight" and "norm1" as "_attn_mask_weight_" and "_norm_".
 std::string words_of(std::string_view key) {
@@ -44,32 +69,64 @@ std::string words_of(std::string_view key) {
     if ((starts_word || !is_small(lower[i])) && words.back() != '_') words += '_';
     if (is_small(lower[i])) words += lower[i];
   }
-  return words + '_';
+  return words.back() == '_' ? words : words + '_';
 }
 
 bool holds_one_of(const std::string& words, std::string_view list) {
+  const std::string_view bare = std::string_view(words).substr(1, words.size() - 2);
   for (size_t start = 1, end = 0; (end = list.find(' ', start)) != std::string_view::npos; start = end + 1) {
-    if (words.find(fmt::format("_{}_", list.substr(start, end - start))) != std::string::npos) return true;
+    const std::string_view word = list.substr(start, end - start);
+    if (word[0] == '=' && word.substr(1) == bare) return true;
+    for (size_t at = 0; (at = words.find(word, at + 1)) != std::string::npos;) {
+      if (words[at - 1] == '_' && words[at + word.size()] == '_') return true;
+    }
   }
   return false;
 }
 
+/// NaN unless all of the text is one.
+double number_in(std::string_view text) {
+  double value = NAN;
+  return std::from_chars(text.begin(), text.end(), value).ptr == text.end() ? value : NAN;
+}
+
+bool is_off(const Option& option, std::string_view value, const Shape& shape) {
+  const bool is_zeros = value.find('0') != std::string_view::npos &&
+                        value.find_first_not_of("[], -.0") == std::string_view::npos;
+  const std::string spelled = is_zeros ? " 0 " : " " + lower_case(excerpt(value)) + " ";
+  constexpr double kRoundings = 1e-15;
+  return spelled == " null " || spelled == " none " || option.off.find(spelled) != std::string_view::npos ||
+         (option.usual != nullptr && std::abs(number_in(value) / option.usual(shape) - 1) < kRoundings);
+}
+
 }  // namespace
 
-void require_harmless(std::string_view key, std::string_view value) {
+bool could_matter(std::string_view key) {
+  const std::string words = words_of(key);
+  return words == "_format_" ||
+         std::ranges::any_of(kOptions, [&](const Option& o) { return holds_one_of(words, o.words); });
+}
+
+void require_harmless(std::string_view key, std::string_view value, const Shape& shape) {
   if (value.size() >= 2 && value.starts_with('"')) value = value.substr(1, value.size() - 2);
   // safetensors files say "format": "pt", which is no version of ours.
-  double format = kGoldenFormat;
-  if (lower_case(key) == "format") std::from_chars(value.begin(), value.end(), format);
-  if (format != kGoldenFormat) {
+  if (const double format = number_in(value);
+      lower_case(key) == "format" && !std::isnan(format) && format != kGoldenFormat) {
     throw InputError(
         fmt::format("format: is {}, and this version reads format {}", excerpt(value), kGoldenFormat));
   }
   const std::string words = words_of(key);
-  const std::string spelled = " " + lower_case(excerpt(value)) + " ";
-  if (spelled == " null " || spelled == " none " || holds_one_of(words, kNoteWords)) return;
+  if (holds_one_of(words, kNoteWords)) return;
+  if (value.starts_with("{\"") && holds_one_of(words, kSettingsWords)) {
+    constexpr size_t kMostDepth = 64;
+    naming_file(excerpt(key), [&] { require_plain_json(value, kMostDepth); });
+    const auto settings = nlohmann::json::parse(value);
+    for (const auto& setting : settings.items()) {
+      naming_file(excerpt(key), [&] { require_harmless(setting.key(), setting.value().dump(), shape); });
+    }
+  }
   for (const Option& option : kOptions) {
-    if (!holds_one_of(words, option.words) || option.off.find(spelled) != std::string_view::npos) continue;
+    if (!holds_one_of(words, option.words) || is_off(option, value, shape)) continue;
     throw InputError(fmt::format(
         "{0}: asks for a block with {1}, which this version does not compute. To answer the case without it, "
         "remove the key, or keep it as '{0}_note'",

@@ -38,6 +38,8 @@ Case CaseParts::finish(std::optional<size_t> given_heads) {
   }
   arguments_.num_heads = stored_heads_ ? *stored_heads_ : *given_heads;
   if (arguments_.feats.rows() == 0) arguments_.feats = Matrix(0, arguments_.latents.cols());
+  // Before the shapes, which another format or an option may explain.
+  for (const Field& other : others_) require_harmless(other.key, other.json, arguments_.shape());
   Problem(arguments_).require_finite();
   return std::move(arguments_);
 }

@@ -23,17 +23,24 @@ class CaseParts {
   Matrix& matrix(size_t index) { return *arguments_.matrices().at(index); }
   /// From its text: 2 or 2.0.
   void set_heads(std::string_view text);
+  /// Any other key, for `finish` to check.
+  void add_other(std::string key, std::string value) {
+    others_.push_back({std::move(key), std::move(value)});
+  }
   Case finish(std::optional<size_t> given_heads);
 
  private:
   Case arguments_;
   std::array<bool, 6> seen_{};
   std::optional<size_t> stored_heads_;
+  std::vector<Field> others_;
 };
 
 /// Throws InputError for a key that asks for another block than ours, or for a later format. `value` is its
-/// text, or empty for an array.
-void require_harmless(std::string_view key, std::string_view value);
+/// text, which for an array is "0" if it is all zeros, and else may be empty.
+void require_harmless(std::string_view key, std::string_view value, const Shape& shape);
+/// Whether that could depend on the value of an array.
+bool could_matter(std::string_view key);
 
 /// The rows and columns of an array that is a matrix, or a batch of one. `index` is its place in
 /// kMatrixNames, if it is an input. Throws NotAMatrix.

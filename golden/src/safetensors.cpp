@@ -119,6 +119,12 @@ Matrix to_matrix(const Archive& archive, const Tensor& tensor, std::optional<siz
   return matrix;
 }
 
+std::string value_text(const Archive& archive, const Tensor& tensor) {
+  const std::string_view bytes = archive.data.substr(tensor.begin, tensor.end - tensor.begin);
+  if (tensor.dtype == "BOOL" && tensor.shape.empty()) return bytes == "\1" ? "true" : "false";
+  return !bytes.empty() && bytes.find_first_not_of('\0') == std::string_view::npos ? "0" : "";
+}
+
 }  // namespace
 
 Case parse_safetensors_case(std::string_view bytes, std::optional<size_t> heads) {
@@ -128,12 +134,12 @@ Case parse_safetensors_case(std::string_view bytes, std::optional<size_t> heads)
     if (const auto index = parts.claim_matrix(tensor.name)) {
       parts.matrix(*index) = to_matrix(archive, tensor, index);
     } else {
-      require_harmless(tensor.name, {});
+      parts.add_other(tensor.name, value_text(archive, tensor));
     }
   }
   for (const auto& [key, value] : archive.metadata) {
     if (lower_case(key) == "num_heads") parts.set_heads(value);
-    require_harmless(key, value);
+    parts.add_other(key, value);
   }
   return parts.finish(heads);
 }

@@ -139,3 +139,18 @@ def _(case, d, width):
     half, pairs = d // 2, len(case["X"]) // 2
     case["X"][pairs : 2 * pairs] = case["X"][:pairs] * np.repeat([1, -1], half)
     case["L"][:, half:] = case["Wk"][half:] = case["Wv"][:half] = 0
+
+
+@structured("blur kernels as weights, bumps of 1e6 as inputs")
+def _(case, d, width):
+    for name, matrix in case.items():
+        offsets = np.arange(len(matrix))[:, None] * d / len(matrix) - np.arange(d)
+        case[name] = np.exp(-(offsets**2) / 18) * (1 if name[0] == "W" else 1e6)
+
+
+@structured("a flat mean on boundaries, scores of 1e-24")
+def _(case, d, width):
+    put_on_boundaries(case)
+    pairs = case["X"][: (len(case["X"]) - len(case["L"])) // 2]
+    case["X"] = np.vstack([pairs, -pairs, -case["L"]])
+    case["Wq"] *= 1e-24

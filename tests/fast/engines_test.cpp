@@ -3,6 +3,7 @@
 #include <cfenv>
 
 #include "properties.hpp"
+#include "resampler/exact.hpp"
 #include "resampler/golden.hpp"
 #include "resampler/proven.hpp"
 #include "resampler/reference.hpp"
@@ -49,6 +50,17 @@ TEST(Engines, DoNotDependOnTheThreadCount) {
     for (const size_t threads : {2, 5, 16}) {
       EXPECT_EQ(fast_forward(c, {order, threads}), alone);
       EXPECT_EQ(proven_answer(c, {order, threads}), answer);
+    }
+  }
+}
+
+TEST(MatrixProduct, AgreesWithPlainLoopsOnEachOfItsPaths) {
+  for (const size_t rows : {3, 40, 300}) {
+    for (const size_t period : {1, 101}) {
+      const Matrix a = tabulate(rows, 70, [](size_t i, size_t k) { return real((i * 7 + k) % 11) - 5; });
+      const Matrix b =
+          tabulate(70, 90, [&](size_t k, size_t j) { return (k * 90 + j) % period == 0 ? real(k + j) : 0; });
+      EXPECT_EQ(matrix_product(a, b), plain_product(a, b));
     }
   }
 }

@@ -106,6 +106,7 @@ def test_no_report_replaces_an_input(oracle, option):
         with stored.open() as stdin:
             assert "would overwrite" in oracle(*words, option, target, code=2, stdin=stdin).stderr
     assert before == [path.read_bytes() for path in (case, output, stored)]
+    oracle("check", SOLUTION, option, write("helper.py", "x = 1"), code=2)
     oracle("check", SOLUTION, "--json", "both", "--junit", "both", code=2)
 
 
@@ -116,6 +117,12 @@ def test_no_old_pass_outlives_an_error(oracle, mistake):
     assert not Path("r.json").exists() and not Path("r.xml").exists()
     oracle("check", *mistake, "--json", write("notes.json", "{}"), code=2)
     assert Path("notes.json").read_text() == "{}"
+
+
+def test_a_report_among_the_goldens_is_not_taken_for_one(oracle):
+    write("g/a.json", golden("sample"))
+    oracle("check", SOLUTION, "--golden", "g", "--json", "g/report.json")
+    assert "1 golden files" in oracle("golden", "verify", "g").stdout
 
 
 def test_two_runs_never_share_a_folder(oracle):

@@ -13,7 +13,8 @@ CASE = {name: golden("sample")[name] for name in NAMES}
 TENSORS = {name: np.array(CASE[name]) for name in NAMES[:6]}
 OPTIONS = """mask bq bk bv bo latents_norm_weight k_norm_bias norm eps feats_pos scale attention_mask attnMask
 key_padding_mask is_causal q_bias to_q.bias softmax_scale dropout dropout_p norm1.weight num_kv_heads b_q
-sliding_window MASK softcap rope_theta""".split()  # noqa: SIM905
+sliding_window MASK softcap rope_theta n_kv_head qkv_b media_time_embs pe feat_lens heads dim_head
+concat_latents depth W1 ff.1.weight lora_A Wk_latents""".split()  # noqa: SIM905
 
 
 @pytest.mark.parametrize("key", OPTIONS)
@@ -27,7 +28,16 @@ def test_an_option_is_refused_in_every_format(oracle, key):
 
 
 @pytest.mark.parametrize(
-    "extra", [{"format": 2}, {"Format": "2"}, {"residual": False}, {"latents_in_keys": False}, {"scale": 0}]
+    "extra",
+    [
+        {"format": 2},
+        {"Format": "2"},
+        {"residual": False},
+        {"latents_in_keys": False},
+        {"scale": 0},
+        {"n_heads": 2},
+        {"config": {"causal": True}},
+    ],
 )
 def test_values_that_matter(oracle, extra):
     oracle("forward", write("case.json", CASE | extra), code=2)
@@ -37,9 +47,23 @@ def test_the_users_own_keys_and_options_that_are_off(oracle):
     own = dict.fromkeys(
         ["name", "id", "comment", "task", "mask_note", "expected_norm", "position", "seed"], 3
     )
-    off = {"mask": None, "is_causal": False, "dropout": 0.0, "residual": True, "format": 1}
+    off = {
+        "mask": None,
+        "is_causal": False,
+        "dropout": 0.0,
+        "residual": True,
+        "heads": 1,
+        "scale": 2**-0.5,
+        "bq": [0, 0.0],
+        "config": {"depth": 1, "seed": 3},
+        "format": 1,
+    }
     assert oracle("forward", write("case.json", CASE | own | off)).stdout == SAMPLE_ANSWER
-    save_file({**TENSORS, "Q": np.ones(2)}, "case.safetensors", {"num_heads": "1", "format": "pt"})
+    save_file(
+        {**TENSORS, "Q": np.ones(2), "bq": np.zeros(2), "causal": np.array(False)},
+        "case.safetensors",
+        {"num_heads": "1", "format": "pt"},
+    )
     assert oracle("forward", "case.safetensors").stdout == SAMPLE_ANSWER
 
 

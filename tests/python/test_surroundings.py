@@ -73,7 +73,7 @@ def test_relative_imports_in_a_folder_with_a_dot(oracle):
     oracle("check", write("v1.2/solution.py", "from .maths import resampler_forward"), *FEW)
 
 
-@pytest.mark.parametrize("message", ["'x' * 9999", "'line\\n' * 9999"])
+@pytest.mark.parametrize("message", ["'x' * 9999", "'line\\n' * 9999", "'\\udc80' * 9999"])
 def test_a_long_message_keeps_its_type(oracle, message):
     body = f"raise OverflowError('start ' + {message})"
     assert "OverflowError: start" in oracle("check", wrapped_solution(body), *FEW, code=1).stdout

@@ -55,6 +55,13 @@ def test_near_ties_agree_with_mpmath(oracle, first):
     assert sum(answer_in_mpmath(*c, digits=20)[1] != a[1] for c, a in zip(cases, answers, strict=True)) > 15
 
 
+def test_numbers_that_are_left_out_at_first_still_decide(oracle):
+    cases = [near_tie_case(seed) for seed in range(60)]
+    for i, case in enumerate(cases):
+        case[1 + i % 5] = [[x or 2.0**-300 for x in row] for row in case[1 + i % 5]]
+    assert_both_engines_give(oracle, cases, [answer_in_mpmath(*case, digits=4000) for case in cases])
+
+
 @pytest.mark.parametrize("name", STRUCTURED)
 def test_hand_made_inputs_agree_with_mpmath(oracle, name):
     *matrices, heads = STRUCTURED[name](2, 6, 4, 2)

@@ -97,32 +97,30 @@ Demands past_16_bits() {
 
 /// A class says nothing of where inside it a kernel's threshold lies, so these go far into several at once.
 Demands far_corners(const ShapeLimits& limits) {
-  // Arbitrary: latents, keys, heads and head width, as large as a few billion multiply-adds allow.
-  const std::vector<std::array<size_t, 4>> corners{// With a remainder after every tile.
-                                                   {133, 1101, 17, 64},
-                                                   {70, 1101, 12, 72},
+  // Arbitrary: latents, keys, heads and head width. The first is past every usual threshold at once.
+  const std::vector<std::array<size_t, 4>> corners{// With a last tile of one key, or of a few.
+                                                   {133, 2049, 16, 128},
+                                                   {133, 4101, 2, 32},
+                                                   {133, 1029, 4, 64},
+                                                   // With a longer remainder after every tile.
+                                                   {133, 1101, 13, 64},
+                                                   {70, 589, 9, 72},
                                                    {133, 333, 8, 128},
                                                    {261, 2203, 2, 128},
-                                                   {133, 2203, 17, 40},
+                                                   {70, 2203, 9, 40},
                                                    {70, 1101, 33, 8},
                                                    {70, 589, 2, 256},
-                                                   {133, 145, 3, 128},
                                                    {4, 4203, 16, 16},
                                                    {4, 16'501, 2, 64},
                                                    {64, 4203, 2, 64},
-                                                   {133, 589, 16, 128},
-                                                   {64, 141, 16, 96},  // Flamingo's.
-
-                                                   // With a last tile of a few keys.
-                                                   {133, 4101, 2, 32},
-                                                   {133, 1029, 4, 64},
+                                                   {64, 141, 16, 96},
                                                    {17, 66'051, 1, 8},
                                                    // With none, in the keys or in the feats.
                                                    {128, 1024, 4, 64},
                                                    {64, 512, 4, 128},
                                                    {128, 256, 16, 32},
                                                    {32, 2048 + 32, 4, 32}};
-  constexpr double kMostWork = 8e9;  // Limits can make a corner far larger than it was meant to be.
+  constexpr double kMostWork = 2.5e10;  // Limits can make a corner far larger than it was meant to be.
   Demands demands;
   for (const auto& [latents, keys, heads, head_width] : corners) {
     const Shape shape = nearest_shape(limits, latents, keys, heads, head_width);

@@ -47,7 +47,8 @@ def raised() -> str:
     kind, error, trace = sys.exc_info()
     below_the_runner = trace.tb_next if trace else None
     parts = traceback.format_exception(kind, error, below_the_runner)
-    return "raised " + json.dumps("".join(part[:2000] for part in parts[-20:]))
+    text = "".join(part[:2000] for part in parts[-20:])
+    return "raised " + json.dumps(text.encode(errors="replace").decode())
 
 
 def imports_as(name: str, path: str) -> bool:
@@ -103,6 +104,8 @@ def serve(path: str) -> None:
     sys.argv = [path]
     sys.dont_write_bytecode = True
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+    # Idle OpenBLAS threads would spin on the cores that make the next case. The unit is log2 of cycles.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
     try:
         module = load(path)
     except BaseException:

@@ -20,11 +20,15 @@ std::string read_file(const Path& path);
 /// a link and makes missing folders. Throws InputError.
 void write_atomically(const Path& path, std::string_view content);
 
-/// The files below `folder` with one of these lower-case extensions, sorted. Hidden ones are left out.
+/// The files below `folder` with one of these lower-case extensions, sorted. Hidden ones and reports
+/// are left out.
 std::vector<Path> list_files(const Path& folder, std::span<const std::string_view> extensions);
 
 /// The same, by their paths inside the folder without the extension. Throws InputError if two share one.
 std::map<Path, Path> files_by_name(const Path& folder, std::span<const std::string_view> extensions);
+
+/// Whether it is a JSON or JUnit report, by its start.
+bool is_report(const Path& path);
 
 /// Whether stdout or stderr goes to this file.
 bool is_our_log(const Path& path);

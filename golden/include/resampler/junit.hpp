@@ -12,9 +12,6 @@ struct JunitCase {
   std::string message = {}, body = {};
 };
 
-/// Every test case has this class name.
-inline constexpr std::string_view kJunitClass = "resampler-oracle";
-
 /// One suite as JUnit XML. Any text is safe.
 std::string format_junit(const std::string& suite, const std::vector<JunitCase>& cases,
                          const std::string& log);

@@ -119,19 +119,30 @@ class Heads {
   std::vector<Head> heads_;
 };
 
-/// Also fills in the softmax of each head.
-std::vector<Attention> attend(const std::vector<ExactMatrix>& scores, size_t rows, size_t head_width,
-                              std::vector<Matrix>& softmax, size_t threads) {
-  const int unit = common_unit(scores);
-  std::vector<Attention> attention(rows, Attention({}, {unit, head_width}));
-  parallel_for(rows, threads, [&](size_t i, size_t /*worker*/) {
-    std::vector<Ranking> rankings;
-    rankings.reserve(scores.size());
-    for (const ExactMatrix& head : scores) rankings.emplace_back(head.row(i, unit));
-    attention[i] = Attention(std::move(rankings), {unit, head_width});
-    for (size_t h = 0; h < scores.size(); ++h) attention[i].write_softmax(h, softmax[h].row(i));
+/// How some rows attend.
+struct Attending {
+  Attending(const std::vector<ExactMatrix>& scores, size_t rows, const Shape& shape, size_t threads)
+      : softmax(scores.size(), Matrix(rows, shape.keys())) {
+    const int unit = common_unit(scores);
+    for (size_t i = 0; i < rows; ++i)
+      attention.emplace_back(std::vector<Ranking>(), Exponential(unit, shape.head_width));
+    parallel_for(rows, threads, [&](size_t i, size_t /*worker*/) {
+      std::vector<Ranking> rankings;
+      rankings.reserve(scores.size());
+      for (const ExactMatrix& head : scores) rankings.emplace_back(head.row(i, unit));
+      attention[i] = Attention(std::move(rankings), {unit, shape.head_width});
+      for (size_t h = 0; h < scores.size(); ++h) attention[i].write_softmax(h, softmax[h].row(i));
+    });
+  }
+
+  std::vector<Attention> attention;
+  std::vector<Matrix> softmax;
+};
+
+bool are_constant(const std::vector<ExactMatrix>& values, size_t rows) {
+  return std::ranges::all_of(values, [&](const ExactMatrix& head) {
+    return std::ranges::all_of(index_range(0, rows), [&](size_t row) { return head.is_constant(row); });
   });
-  return attention;
 }
 
 HeadValues head_values(const ExactMatrix& values, size_t row, int unit) {
@@ -174,15 +185,24 @@ void for_each_block(const Problem& problem, const IsWanted& is_wanted, Product p
 
   for_each_run(rows, kScoresAtOnce / scores_in_a_row, [&](Indices some_rows) {
     const ExactMatrix latents(take_rows(problem->latents, some_rows));
-    std::vector<Matrix> softmax(heads.size(), Matrix(some_rows.size(), shape.keys()));
-    std::vector<Attention> attention =
-        attend(heads.scores(latents), some_rows.size(), shape.head_width, softmax, threads);
-    for_each_run(
-        wanted_columns(some_rows, cols, is_wanted), kValuesAtOnce / scores_in_a_row, [&](Indices some_cols) {
-          checkpoint({"exact arithmetic", some_rows[0] * shape.width + some_cols[0] * some_rows.size(),
-                      shape.latents * shape.width});
-          use({some_rows, some_cols, latents, attention, softmax, heads.values(some_cols), threads});
-        });
+    // Where every key has the same values, any attention gives the same, and the scores are not needed.
+    std::optional<Attending> flat;
+    std::optional<Attending> scored;
+    const auto use_columns = [&](Indices some_cols) {
+      checkpoint({"exact arithmetic", some_rows[0] * shape.width + some_cols[0] * some_rows.size(),
+                  shape.latents * shape.width});
+      const std::vector<ExactMatrix> values = heads.values(some_cols);
+      const bool is_flat = !scored && are_constant(values, some_cols.size());
+      std::optional<Attending>& attending = is_flat ? flat : scored;
+      if (!attending) {
+        attending.emplace(is_flat
+                              ? std::vector(heads.size(), ExactMatrix(Matrix(some_rows.size(), shape.keys())))
+                              : heads.scores(latents),
+                          some_rows.size(), shape, threads);
+      }
+      use({some_rows, some_cols, latents, attending->attention, attending->softmax, values, threads});
+    };
+    for_each_run(wanted_columns(some_rows, cols, is_wanted), kValuesAtOnce / scores_in_a_row, use_columns);
   });
 }
 

@@ -3,7 +3,7 @@
 // a rational part and a tail. Heads with the same total share one tail, since their Z_g add.
 #include "exact/entry.hpp"
 
-#include <cfloat>
+#include <cmath>
 
 #include "exact/series.hpp"
 #include "resampler/execution.hpp"
@@ -15,6 +15,7 @@ namespace {
 /// each key of each head.
 constexpr double kMostWork = 2e9;
 constexpr double kMostWorkForAKey = 1e5;
+constexpr int kMostBitsToStartWith = 2048;  // Arbitrary.
 constexpr auto kUnits = static_cast<int>(kUnitsPerOne);
 
 class Tail {
@@ -34,12 +35,19 @@ class Tail {
 
   /// The tail times 2^bits exp(shift), where shift <= least_gap().
   Estimate estimate(const Integer& shift, int bits) const {
-    Integer dividend;
-    for (size_t group = first_; group < ranking().groups(); ++group) {
-      const Integer& weight = attention_.exponential()(ranking().gap(group) - shift, bits);
-      if (weight == 0) break;
-      dividend += coefficient(group) * weight;
+    const Attention::Weights& weights = attention_.weights(heads_[0], shift, bits);
+    Integer weighted;
+    Integer term;
+    for (size_t i = 0; i < weights.of_group.size(); ++i) {
+      const size_t group = weights.first_group + i;
+      if (heads_.size() == 1 && keys_in(group) == 1) {  // The usual case, without a copy.
+        multiply(term, values_[heads_[0]].by_key[ranking().keys(group)[0]], *weights.of_group[i]);
+      } else {
+        multiply(term, sum(group), *weights.of_group[i]);
+      }
+      weighted += term;
     }
+    const Integer dividend = weighted * top_keys() - top_sum_ * weights.sum;
     // The dividend errs by kError mass, and the total by kError keys in 2^bits. The division truncates.
     return {dividend * power_of_two(bits) / (attention_.total(heads_[0], bits) * top_keys()),
             Exponential::kError * mass_ * (ranking().key_count() + 1) + 2};
@@ -175,11 +183,15 @@ std::optional<Rounded> round_entry(const Terms& terms) {
 
   Exponential& exponential = terms.attention.exponential();
   const double start = exponential.work();
-  const double most_work =
-      kMostWork + kMostWorkForAKey * real(terms.values.size() * terms.attention.ranking(0).key_count());
+  const size_t keys = terms.values.size() * terms.attention.ranking(0).key_count();
+  const double most_work = kMostWork + kMostWorkForAKey * real(keys);
   size_t length = 2;
   double expanding = 0;
-  for (int bits = Attention::kFirstBits; bits <= Exponential::kMostBits; bits *= 2) {
+  double summing = 0;
+  // A row's entries tend to need the same precision, so each starts where the last was settled.
+  int& enough_bits = terms.attention.enough_bits;
+  for (int bits = enough_bits; bits <= Exponential::kMostBits; bits *= 2) {
+    enough_bits = std::min(bits, kMostBitsToStartWith);
     const auto [below, above] = parts.nearest_steps(bits);
     if (below == above) return Rounded{below};
     // Off a boundary, the rational part rules out a tie, and more bits will tell. On one, the tails' sign
@@ -187,7 +199,8 @@ std::optional<Rounded> round_entry(const Terms& terms) {
     const bool is_halfway = above == below + 1 && parts.is_rational_part_halfway_from(below);
     std::optional<int> side = is_halfway ? parts.sign_of_tails(bits) : std::nullopt;
     // Tails can cancel each other, which no precision shows. Expanding them gets at least half of the work.
-    const double spent = exponential.work() - start;
+    summing += real(keys) * (kWorkOfATerm + bits) / 8;
+    const double spent = exponential.work() - start + summing;
     const double share = std::min(most_work, spent + most_work * bits / Exponential::kMostBits);
     while (!side && is_halfway && parts.tails.size() > 1 && expanding < share) {
       side = parts.expand_tails(length, expanding).sign(exponential, bits);
@@ -200,21 +213,20 @@ std::optional<Rounded> round_entry(const Terms& terms) {
   return std::nullopt;
 }
 
-Interval enclose_entry(const Terms& terms) {
+Interval enclose_entry(const Terms& terms, int smallest) {
   constexpr int kBits = 104;
-  constexpr int kSmallest = -1022;
   const Parts parts = split(terms);
   for (int bits = Attention::kFirstBits;; bits *= 2) {
     const auto [centre, radius] = parts.estimate(bits);
     const int size = bit_count(abs(centre));
     const int exponent = terms.unit - bits;
-    if (radius != 0 && bit_count(radius) > size - kBits && bit_count(radius) + exponent > kSmallest) continue;
+    if (radius != 0 && bit_count(radius) > size - kBits && bit_count(radius) + exponent > smallest) continue;
     const int dropped = std::max(0, size - 2 * kBits);
     const Integer kept = centre / power_of_two(dropped);
     const auto first = kept.convert_to<double>();
     const auto second = Integer(kept - Integer(first)).convert_to<double>();
     Interval near = exact_sum(std::ldexp(first, exponent + dropped), std::ldexp(second, exponent + dropped));
-    near.radius = 0x1p-101 * std::abs(near.hi) + 4 * DBL_MIN;
+    near.radius = 0x1p-101 * std::abs(near.hi) + std::ldexp(2.0, smallest);
     return near;
   }
 }

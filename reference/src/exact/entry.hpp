@@ -32,7 +32,7 @@ struct Terms {
 /// Gives nothing if no proof is found within the limit on work.
 std::optional<Rounded> round_entry(const Terms& terms);
 
-/// To about 30 digits, or to the smallest normal double.
-Interval enclose_entry(const Terms& terms);
+/// To about 30 digits, or to about 2^smallest.
+Interval enclose_entry(const Terms& terms, int smallest);
 
 }  // namespace resampler::exact

@@ -2,17 +2,20 @@
 
 #include <fmt/format.h>
 
+#include <cfloat>
 #include <cmath>
 #include <mutex>
 
 #include "exact/blocks.hpp"
+#include "exact/trim.hpp"
 #include "resampler/execution.hpp"
 
 namespace resampler {
 namespace {
 
 /// With exact scores and values rounded once, doubles settle every entry that is not very near a boundary.
-void narrow_in_doubles(const Problem& problem, const exact::Block& block, Product product,
+/// `slack` is added to each radius.
+void narrow_in_doubles(const Problem& problem, const exact::Block& block, Product product, double slack,
                        PartialAnswer& answer) {
   const size_t heads = block.values.size();
   // Derived: 16 roundoffs in a weight, 4 in a value, one for each term of the sums, and as many again to
@@ -23,7 +26,7 @@ void narrow_in_doubles(const Problem& problem, const exact::Block& block, Produc
   constexpr int kNegligible = -200;
   int ceiling = 100 * kNegligible;
   for (const exact::ExactMatrix& head : block.values) ceiling = std::max(ceiling, head.ceiling());
-  const int shift = std::max(0, kNegligible - ceiling);
+  const int shift = slack > 0 ? 0 : std::max(0, kNegligible - ceiling);
 
   std::vector<Matrix> sums(heads);
   std::vector<Matrix> radii(heads);
@@ -38,6 +41,7 @@ void narrow_in_doubles(const Problem& problem, const exact::Block& block, Produc
       double sum = 0;
       for (const Matrix& part : sums) sum += part(i, j);
       Interval entry = exact_sum(problem->latents(block.rows[i], block.cols[j]), sum);
+      entry.radius = slack;
       for (const Matrix& part : radii) entry.radius += part(i, j);
       answer.narrow({block.rows[i], block.cols[j]}, entry);
     }
@@ -61,8 +65,18 @@ void settle_exactly(const Problem& problem, PartialAnswer& answer, Product produ
   if (answer.open_rows().empty()) return;
   const auto is_open = [&](Entry entry) { return answer.is_open(entry); };
   std::mutex one_at_a_time;  // For the list of ties. Each thread reads only its own entries.
+  if (const std::optional<Case> simpler = exact::trimmed(problem)) {
+    exact::for_each_block(*simpler, is_open, product, [&](const exact::Block& block) {
+      narrow_in_doubles(problem, block, product, exact::kTrimmingError, answer);
+      block.for_each_entry(is_open, [&](Entry entry, const exact::Terms& terms) {
+        Interval near = enclose_entry(terms, std::ilogb(exact::kTrimmingError));
+        near.radius += exact::kTrimmingError;
+        answer.narrow(entry, near);  // With a radius, it finds no tie.
+      });
+    });
+  }
   exact::for_each_block(problem, is_open, product, [&](const exact::Block& block) {
-    narrow_in_doubles(problem, block, product, answer);
+    narrow_in_doubles(problem, block, product, 0, answer);
     block.for_each_entry(is_open, [&](Entry entry, const exact::Terms& terms) {
       const std::optional<exact::Rounded> rounded = round_entry(terms);
       if (!rounded) {
@@ -82,7 +96,7 @@ void enclose_exactly(const Problem& problem, const std::function<bool(Entry)>& i
   const DefaultFloatEnvironment environment;
   exact::for_each_block(problem, is_wanted, product, [&](const exact::Block& block) {
     block.for_each_entry(is_wanted, [&](Entry entry, const exact::Terms& terms) {
-      enclosure(entry.row, entry.col) = enclose_entry(terms);
+      enclosure(entry.row, entry.col) = enclose_entry(terms, DBL_MIN_EXP);
     });
   });
 }

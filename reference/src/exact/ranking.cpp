@@ -23,25 +23,33 @@ Attention::Attention(std::vector<Ranking> heads, Exponential exponential)
   }
 }
 
-const Integer& Attention::total(size_t head, int bits) {
-  Integer& total = totals_[{head, bits}];
-  if (total != 0) return total;
+const Attention::Weights& Attention::weights(size_t head, const Integer& shift, int bits) {
+  const auto [place, is_new] = weights_.try_emplace({head, bits, shift});
+  Weights& weights = place->second;
   const Ranking& ranking = heads_[head];
-  for (size_t group = 0; group < ranking.groups(); ++group) {
-    const Integer& weight = exponential_(ranking.gap(group), bits);
+  for (size_t group = 1; is_new && group < ranking.groups(); ++group) {
+    if (ranking.gap(group) < shift) {
+      weights.first_group = group + 1;
+      continue;
+    }
+    const Integer& weight = exponential_(ranking.gap(group) - shift, bits);
     if (weight == 0) break;
-    total += weight * ranking.keys(group).size();
+    weights.of_group.push_back(&weight);
+    weights.sum += weight * ranking.keys(group).size();
   }
-  return total;
+  return weights;
 }
 
-void Attention::write_softmax(size_t head, std::span<double> weights) {
-  const Ranking& ranking = heads_[head];
+Integer Attention::total(size_t head, int bits) {
+  return power_of_two(bits) * heads_[head].keys(0).size() + weights(head, 0, bits).sum;
+}
+
+void Attention::write_softmax(size_t head, std::span<double> softmax) {
   const auto sum = total(head, kFirstBits).convert_to<double>();
-  for (size_t group = 0; group < ranking.groups(); ++group) {
-    const auto weight = exponential_(ranking.gap(group), kFirstBits).convert_to<double>();
-    if (weight == 0) break;
-    for (const size_t key : ranking.keys(group)) weights[key] = weight / sum;
+  const std::vector<const Integer*>& lower = weights(head, 0, kFirstBits).of_group;
+  for (size_t group = 0; group <= lower.size(); ++group) {
+    const double weight = group == 0 ? std::ldexp(1.0, kFirstBits) : lower[group - 1]->convert_to<double>();
+    for (const size_t key : heads_[head].keys(group)) softmax[key] = weight / sum;
   }
 }
 

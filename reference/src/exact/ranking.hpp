@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <tuple>
 #include <vector>
 
 #include "exact/exponential.hpp"
@@ -40,16 +41,26 @@ class Attention {
   /// The heads, in teams that share a total.
   const std::vector<std::vector<size_t>>& teams() const { return teams_; }
   Exponential& exponential() { return exponential_; }
-  /// The sum of a head's weights in fixed point: at least 2^bits, and off by less than kError for each key.
-  const Integer& total(size_t head, int bits);
+
+  /// In fixed point, 2^bits exp(shift - gap) for the groups below the top whose gaps are at least `shift`.
+  struct Weights {
+    size_t first_group = 1;
+    std::vector<const Integer*> of_group;  ///< Until they are 0.
+    Integer sum;                           ///< Over those groups' keys.
+  };
+  const Weights& weights(size_t head, const Integer& shift, int bits);
+  /// The sum of all of a head's weights: at least 2^bits, and off by less than kError for each key.
+  Integer total(size_t head, int bits);
   /// Fills in the softmax, which starts as zeros. Each weight is within 16 unit roundoffs plus 2^-100.
-  void write_softmax(size_t head, std::span<double> weights);
+  void write_softmax(size_t head, std::span<double> softmax);
+
+  int enough_bits = kFirstBits;  ///< For the last entry that was rounded.
 
  private:
   std::vector<Ranking> heads_;
   std::vector<std::vector<size_t>> teams_;
   Exponential exponential_;
-  std::map<std::pair<size_t, int>, Integer> totals_;
+  std::map<std::tuple<size_t, int, Integer>, Weights> weights_;
 };
 
 }  // namespace resampler::exact
