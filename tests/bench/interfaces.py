@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 from safetensors.numpy import save_file
 
 import peers
@@ -49,6 +50,7 @@ def time_shape(shape):
     output = peers.numpy_direct(*case)
     Path("case.json").write_text(json.dumps({**dict(zip(NAMES, lists, strict=True)), "num_heads": case[6]}))
     save_file(dict(zip(NAMES, case, strict=False)), "case.safetensors", {"num_heads": str(case[6])})
+    np.savez("case.npz", **dict(zip(NAMES, case, strict=False)), num_heads=case[6])
     save_file({"output": output}, "right.safetensors")
     save_file({"output": output - case[0]}, "wrong.safetensors")
     native = json.loads(subprocess.check_output([BUILD / "tests/bench_native", *map(str, shape)]))
@@ -61,6 +63,7 @@ def time_shape(shape):
         "Python `resampler_forward`, lists": seconds(lambda: oracle.resampler_forward(*lists, case[6])),
         "Python `compare`": seconds(lambda: oracle.compare(output, *case, "float32")),
         "`forward`, safetensors": command("forward case.safetensors"),
+        "`forward`, .npz": command("forward case.npz"),
         "`forward`, JSON": command("forward case.json"),
         "`forward --engine reference`": command("forward case.safetensors --engine reference")
         if shape[1] < 999
@@ -76,11 +79,11 @@ def time_suites():
     return {
         "`check`, pure Python": command(f"check {examples}/solution.py"),
         "`check`, NumPy": command(numpy_solution),
-        "`check`, NumPy, `--cases 6000`": command(f"{numpy_solution} --cases 6000"),
-        "`check`, NumPy, `--head-width 64`": command(f"{numpy_solution} --head-width 64"),
+        "`check`, NumPy, `--dtype float32 --rounded`": command(f"{numpy_solution} --dtype float32 --rounded"),
+        "`check`, NumPy, `--golden golden/cases`": command(f"{numpy_solution} --golden {ROOT}/golden/cases"),
         "`check`, Node.js": command(f"check -- node {examples}/solution.mjs"),
-        "Python `check`, NumPy arrays": seconds(
-            lambda: oracle.check(peers.numpy_direct, "float64", arrays=True)
+        "Python `check`, float32 arrays": seconds(
+            lambda: oracle.check(peers.numpy_direct, "float32", arrays=True)
         ),
         "the same at `ip-adapter-plus`": seconds(
             lambda: oracle.check(peers.numpy_direct, "float32", arrays=True, preset="ip-adapter-plus")

@@ -109,7 +109,7 @@ class TrialMaker {
 
  private:
   static bool is_worth_a_thread(const Shape& shape) {
-    constexpr size_t kMostNumbers = 20'000'000;  // Arbitrary: two such cases are in memory at once.
+    constexpr size_t kMostNumbers = 25'000'000;  // Arbitrary: two such cases are in memory at once.
     return threads_for(work(shape)) > 1 && shape.numbers() <= kMostNumbers;
   }
 
