@@ -56,6 +56,16 @@ def usual_rules_pass(run, mode, seed):
     return close, flash
 
 
+def with_linear_weights(forward):
+    """Lays the weights out as nn.Linear does. PyTorch's float16 product on a CPU is otherwise 20x slower."""
+
+    def run(latents, feats, *rest):
+        weights = (W.T.contiguous().T if W.dtype == torch.float16 else W for W in rest[:4])
+        return forward(latents, feats, *weights, rest[4])
+
+    return run
+
+
 def score_wrong(job):
     name, mode, seed = job
     with tempfile.TemporaryDirectory() as folder:
@@ -78,7 +88,9 @@ def score_correct(job):
         return CORRECT[name](*arguments).round(decimals=4)
 
     fn = rounded if mode == "statement" else CORRECT[name]
-    report = oracle.check(fn, dtype_of(mode), seed, cases=cases, arrays="torch", save_dir=None)
+    report = oracle.check(
+        with_linear_weights(fn), dtype_of(mode), seed, cases=cases, arrays="torch", save_dir=None
+    )
     usual = None if mode == "statement" else usual_rules_pass(fn, mode, seed)
     return {
         "job": job,
@@ -94,7 +106,7 @@ def score_verdict(job):
     name, mode, seed, title = job
     if name in KERNELS:
         forward, _, right, cause = KERNELS[name]
-        report = oracle.check(forward, mode, seed, arrays="torch", save_dir=None)
+        report = oracle.check(with_linear_weights(forward), mode, seed, arrays="torch", save_dir=None)
     else:
         kernel = SETS[title][name]
         right, cause = "fail" if name in CORNERS else "pass", None
@@ -213,6 +225,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=5, help="for each wrong implementation")
     parser.add_argument("--cases", type=int, default=5000, help="for each correct implementation")
     parser.add_argument("--only", default="", help="implementations whose name contains this")
+    parser.add_argument("--tables", default="wrong,verdicts,correct", help="which to measure, in order")
     options = parser.parse_args()
     seeds = range(1, options.seeds + 1)
     wrong = [(n, mode, seed) for n in WRONG if options.only in n for mode in WRONG[n].modes for seed in seeds]
@@ -223,15 +236,16 @@ def main():
         for mode in MODES
     ]
     verdicts = [job for job in verdict_jobs(seeds) if options.only in job[0]]
-    with multiprocessing.Pool(
-        len(os.sched_getaffinity(0)), pin_to_a_core, [multiprocessing.Value("i")]
-    ) as pool:
-        all_caught = not wrong or report_wrong(score_all(pool, score_wrong, wrong))
-        all_passed = not (correct and options.cases) or report_correct(
-            score_all(pool, score_correct, correct)
-        )
-        all_right = not verdicts or report_verdicts(score_all(pool, score_verdict, verdicts))
-    sys.exit(0 if all_caught and all_passed and all_right else 1)
+    tables = {
+        "wrong": (wrong, score_wrong, report_wrong),
+        "verdicts": (verdicts, score_verdict, report_verdicts),
+        "correct": (correct, score_correct, report_correct),
+    }
+    cores = len(os.sched_getaffinity(0))
+    with multiprocessing.Pool(cores, pin_to_a_core, [multiprocessing.Value("i")]) as pool:
+        chosen = (tables[name] for name in options.tables.split(","))
+        clean = [report(score_all(pool, score, jobs)) for jobs, score, report in chosen if jobs]
+    sys.exit(0 if all(clean) else 1)
 
 
 if __name__ == "__main__":

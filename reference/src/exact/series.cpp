@@ -7,7 +7,8 @@ namespace resampler::exact {
 void Series::add(const Integer& gap, const Integer& coefficient) {
   if (coefficient == 0 || (horizon_ && gap >= *horizon_)) return;
   const auto term = terms_.try_emplace(gap).first;
-  if ((term->second += coefficient) == 0) terms_.erase(term);
+  term->second += coefficient;
+  if (term->second == 0) terms_.erase(term);
 }
 
 void Series::forget_from(const Integer& gap) {
