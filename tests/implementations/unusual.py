@@ -208,7 +208,7 @@ class PairwiseSoftmaxTree(Unusual):
 
 @unusual
 class CentredKeys(Unusual):
-    """The keys' mean is taken off before the scores, which the softmax does not notice."""
+    """The keys' mean is taken off before the scores, which stay in the accumulator."""
 
     def scores(self, q, k):
-        return super().scores(q, k - k.mean(1, keepdims=True))
+        return self.dot(q, (k - k.mean(1, keepdims=True)).swapaxes(1, 2)) * self.scale()

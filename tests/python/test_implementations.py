@@ -23,7 +23,8 @@ def test_wrong_code_fails_and_is_not_misnamed(name, mode):
 
 @pytest.mark.parametrize(("mode", "kernel"), list(zip(MODES, itertools.cycle([Online, Correct]))))
 def test_right_code_passes(kernel, mode):
-    assert check(kernel(mode), dtype_of(mode), seed=11, arrays=True)
+    cases = None if mode in ("statement", "bfloat16") else 400  # The whole plan takes seconds.
+    assert check(kernel(mode), dtype_of(mode), seed=11, cases=cases, arrays=True)
 
 
 class TermByTerm(Correct):

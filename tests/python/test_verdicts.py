@@ -145,10 +145,7 @@ def test_unusual_arithmetic_passes(name):
     assert check(UNUSUAL[name](mode), mode, arrays=True, cases=250)
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["rescale-stops-at-column64", "aligned-path-skips-last-rescale", "last-head-splits-overlap"],
-)
+@pytest.mark.parametrize("name", ["rescale-stops-at-column64", "epilogue-drops-last-row-tail"])
 def test_faults_that_need_several_large_sizes_fail(name):
     assert check(CORNERS[name]("bfloat16"), "bfloat16", arrays=True, save_dir=None).verdict == "fail"
 

@@ -114,6 +114,9 @@ Demands far_corners(const ShapeLimits& limits) {
                                                    {4, 16'501, 2, 64},
                                                    {64, 4203, 2, 64},
                                                    {64, 141, 16, 96},
+                                                   // With odd head widths, which no vector divides.
+                                                   {27, 45, 11, 77},
+                                                   {75, 145, 3, 77},
                                                    {17, 66'051, 1, 8},
                                                    // With none, in the keys or in the feats.
                                                    {128, 1024, 4, 64},
