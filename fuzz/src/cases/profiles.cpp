@@ -88,7 +88,7 @@ Profile needles(Draft& d) {
   for (const size_t key : {edge - 1, edge, d.draw.between(0, last)}) scores.emplace(key, -0.75);
   const double height = std::log(real(last + 1)) + 2;
   const auto along = [=](size_t key) { return scores.contains(key) ? scores.at(key) / height : -1; };
-  return {height, along, 0.25};
+  return {height, along, 0.1};  // Little enough noise for the last key to stay on top.
 }
 
 Profile ramp(const Draft& d, double height) {
