@@ -1,8 +1,8 @@
 #include <fmt/ranges.h>
+#include <malloc.h>
 
 #include <CLI/CLI.hpp>
 #include <charconv>
-#include <cmath>
 #include <csignal>
 
 #include "reports.hpp"
@@ -44,7 +44,6 @@ class CommandLine {
     }
     if (chosen_ == nullptr) throw InputError("a command is needed\n\n" + app_.help());
     limit_threads(settings_.threads);
-    threads_for(HUGE_VAL);  // Refuses a bad RESAMPLER_ORACLE_THREADS, however small the case.
     const ProgressDisplay progress;
     return chosen_(settings_);
   }
@@ -209,8 +208,18 @@ class CommandLine {
   Run chosen_ = nullptr;
 };
 
+/// By default glibc maps each large matrix afresh, and the page faults take a fifth of a check's time.
+void reuse_large_blocks() {
+#ifdef __GLIBC__
+  mallopt(M_ARENA_MAX, 1);  // Only the first arena holds blocks of over 64 MB.
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, -1);
+#endif
+}
+
 int run(int argc, char** argv) {
   std::signal(SIGCHLD, SIG_DFL);  // If our caller ignores it, no child's exit status is kept.
+  reuse_large_blocks();
   std::string message;
   int error_code = kExitBadInput;
   try {

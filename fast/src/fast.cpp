@@ -33,7 +33,7 @@ Matrix tall_product(MatrixView a, MatrixView b, size_t threads) {
 
 /// a b, if b is large and nearly all zeros, as an identity or a generated weight is.
 std::optional<Matrix> sparse_product(MatrixView a, MatrixView b) {
-  // Tuned: one scalar step takes as long as this many in the tile, and looking takes as long as a few rows.
+  // Arbitrary: about the tile's steps in the time of one scalar step, and the rows that pay for looking.
   constexpr size_t kTileSteps = 48;
   constexpr size_t kFewestRows = 32;
   if (a.rows() < kFewestRows || b.cells().size() < kTileSteps * kTileSteps) return std::nullopt;
@@ -74,7 +74,7 @@ Matrix matrix_product(MatrixView a, MatrixView b) {
   if (a.cells().empty() || b.cells().empty()) return {a.rows(), b.cols()};
   if (auto product = sparse_product(a, b)) return std::move(*product);
   const size_t threads = threads_for(static_cast<double>(a.rows() * b.cells().size()));
-  constexpr size_t kCopiesInATransposition = 4;  // Tuned.
+  constexpr size_t kCopiesInATransposition = 4;  // Arbitrary: what transposing costs, beside copying.
   if (a.rows() >= b.cols() || kCopiesInATransposition * a.rows() >= b.rows())
     return tall_product(a, b, threads);
   kernels::Panel a_transposed;

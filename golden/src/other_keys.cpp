@@ -14,6 +14,7 @@ struct Option {
   std::string_view words;  ///< A key asks for the option if it holds one of these; with "=", if it is one.
   std::string_view off;    ///< Values that leave the block as it is, beside null.
   double (*usual)(const Shape&) = nullptr;  ///< And this number does.
+  std::string_view nearest_key = {};        ///< The one that a case has for this, if any.
 };
 
 constexpr std::string_view kOff = " false no off 0 ";
@@ -41,9 +42,9 @@ constexpr std::array<Option, 17> kOptions{{
      kOff},
     {"grouped heads", " kv_head kv_heads key_heads key_value_heads gqa ", " false no off ", kHeads},
     {"another number of heads", " =heads =n_head =n_heads =nhead =nheads =num_head attention_heads ", " ",
-     kHeads},
+     kHeads, "num_heads"},
     {"another head width", " head_dim dim_head head_width head_size d_head ", " ",
-     [](const Shape& s) { return real(s.head_width); }},
+     [](const Shape& s) { return real(s.head_width); }, "num_heads"},
     {"no residual", " residual skip_connection ", kOn},
     {"other keys than [feats; latents]", " latents_in_keys latents_in_kv concat_latents include_latents ",
      kOn},
@@ -127,10 +128,13 @@ void require_harmless(std::string_view key, std::string_view value, const Shape&
   }
   for (const Option& option : kOptions) {
     if (!holds_one_of(words, option.words) || is_off(option, value, shape)) continue;
+    const std::string instead = option.nearest_key.empty()
+                                    ? "which this version does not compute"
+                                    : fmt::format("but the key that sets that is '{}'", option.nearest_key);
     throw InputError(fmt::format(
-        "{0}: asks for a block with {1}, which this version does not compute. To answer the case without it, "
-        "remove the key, or keep it as '{0}_note'",
-        excerpt(key), option.what));
+        "{0}: asks for a block with {1}, {2}. To answer the case without it, remove the key, or keep it as "
+        "'{0}_note'",
+        excerpt(key), option.what, instead));
   }
 }
 

@@ -48,7 +48,10 @@ std::optional<std::size_t> cpu_quota(const fs::path& root) {
   return tightest;
 }
 
-void limit_threads(std::size_t threads) { thread_limit = threads; }
+void limit_threads(std::size_t threads) {
+  thread_limit = threads;
+  usable_cores();  // Refuses a bad variable now, whether or not some case is large enough to ask.
+}
 
 std::size_t usable_cores() {
   if (thread_limit > 0) return thread_limit;

@@ -148,9 +148,20 @@ def _(case, d, width):
         case[name] = np.exp(-(offsets**2) / 18) * (1 if name[0] == "W" else 1e6)
 
 
-@structured("a flat mean on boundaries, scores of 1e-24")
-def _(case, d, width):
+def centre_the_keys(case):
     put_on_boundaries(case)
     pairs = case["X"][: (len(case["X"]) - len(case["L"])) // 2]
     case["X"] = np.vstack([pairs, -pairs, -case["L"]])
+
+
+@structured("a flat mean on boundaries, scores of 1e-24")
+def _(case, d, width):
+    centre_the_keys(case)
     case["Wq"] *= 1e-24
+
+
+@structured("a flat mean on boundaries, scores of 1e-400")
+def _(case, d, width):
+    centre_the_keys(case)
+    case["Wq"] *= 1e-200
+    case["Wk"] *= 1e-200

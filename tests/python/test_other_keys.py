@@ -43,6 +43,10 @@ def test_values_that_matter(oracle, extra):
     oracle("forward", write("case.json", CASE | extra), code=2)
 
 
+def test_a_refusal_names_the_real_key(oracle):
+    assert "'num_heads'" in oracle("forward", write("case.json", CASE | {"n_heads": 2}), code=2).stderr
+
+
 def test_the_users_own_keys_and_options_that_are_off(oracle):
     own = dict.fromkeys(
         ["name", "id", "comment", "task", "mask_note", "expected_norm", "position", "seed"], 3

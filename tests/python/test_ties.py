@@ -62,6 +62,17 @@ def test_numbers_that_are_left_out_at_first_still_decide(oracle):
     assert_both_engines_give(oracle, cases, [answer_in_mpmath(*case, digits=4000) for case in cases])
 
 
+def test_faint_scores_tip_a_mean_that_is_on_a_boundary(oracle):
+    """The keys come in opposite pairs, so their mean is 0. The lean is often 0 too at first order."""
+    cases = [near_tie_case(seed) for seed in range(80)]
+    for i, case in enumerate(cases):
+        L, X, Wq = np.array(case[0]), np.reshape(case[1], (-1, len(case[2]))), np.sign(case[2])
+        case[1:3] = np.vstack([X, -X, -L]).tolist(), (Wq * 2.0 ** [-45, -60, -300][i % 3]).tolist()
+    answers = [answer_in_mpmath(*case) for case in cases]
+    assert_both_engines_give(oracle, cases, answers)
+    assert sum(answer_in_mpmath(*c, digits=12)[0] != a[0] for c, a in zip(cases, answers, strict=True)) > 10
+
+
 @pytest.mark.parametrize("name", STRUCTURED)
 def test_hand_made_inputs_agree_with_mpmath(oracle, name):
     *matrices, heads = STRUCTURED[name](2, 6, 4, 2)

@@ -9,7 +9,8 @@ namespace {
 // These budgets are arbitrary. They keep a default run to seconds: in NumPy with a dtype, and in pure Python
 // without one. Work is in multiply-adds.
 
-size_t cases_for_every_shape(const Contract& contract) { return contract.dtype ? 2 : 1; }
+/// With a dtype, a shape gets a second case if it is named, the dearest of all, or under this.
+constexpr double kMostWorkForASecondCase = 3e8;
 /// A shape gets more cases while they stay under this.
 double work_for_each_shape(const Contract& contract) { return contract.dtype ? 1.5e8 : 2.5e6; }
 double work_for_each_repeat(const Contract& contract) { return contract.dtype ? 3e9 : 6e7; }
@@ -38,11 +39,14 @@ std::vector<Step> steps_by_importance(const SuiteOptions& options, Draw& draw) {
   std::vector<PlannedShape> shapes = draw.shuffled(plan_shapes(options));
   std::ranges::stable_partition(shapes, &PlannedShape::is_named);
   std::vector<std::pair<size_t, Step>> ranked;
+  double most_work = 0;
+  for (const PlannedShape& planned : shapes) most_work = std::max(most_work, work(planned.shape));
   for (const auto& [shape, is_named] : shapes) {
+    const bool gets_two = options.contract.dtype &&
+                          (is_named || work(shape) == most_work || work(shape) <= kMostWorkForASecondCase);
     size_t rank = 0;
     for (Recipe recipe : recipes_for(shape)) {
-      if (rank >= cases_for_every_shape(options.contract) &&
-          real(rank + 1) * work(shape) > work_for_each_shape(options.contract))
+      if (rank >= (gets_two ? 2 : 1) && real(rank + 1) * work(shape) > work_for_each_shape(options.contract))
         break;
       recipe.input_seed = recipe.weight_seed = recipe.detail_seed = draw.seed();
       ranked.push_back({rank++, {recipe, is_named || work(shape) <= kMostEssentialWork}});

@@ -95,34 +95,32 @@ Demands past_16_bits() {
   return {{.keys = kKeys, .heads = {1, 1}}, {.latents = {2}, .keys = kKeys, .heads = {2}}};
 }
 
-/// A class says nothing of where inside it a kernel's threshold lies, so these go far into several at once.
+/// A class says nothing of where inside it a kernel's threshold lies, and a fault may also need one head
+/// width, or a certain remainder after the tiles. So these go far into several classes at once, and between
+/// them have keys that fill their tiles (1,024), pass them by one (1,025) or by most of one (2,231), feats
+/// that fill them (2,176 keys with 128 latents), and the like for latents and heads.
 Demands far_corners(const ShapeLimits& limits) {
-  // Arbitrary: latents, keys, heads and head width. The first is past every usual threshold at once.
-  const std::vector<std::array<size_t, 4>> corners{// With a last tile of one key, or of a few.
-                                                   {133, 2049, 16, 128},
-                                                   {133, 4101, 2, 32},
-                                                   {133, 1029, 4, 64},
-                                                   // With a longer remainder after every tile.
-                                                   {133, 1101, 13, 64},
-                                                   {70, 589, 9, 72},
-                                                   {133, 333, 8, 128},
-                                                   {261, 2203, 2, 128},
-                                                   {70, 2203, 9, 40},
-                                                   {70, 1101, 33, 8},
-                                                   {70, 589, 2, 256},
-                                                   {4, 4203, 16, 16},
-                                                   {4, 16'501, 2, 64},
-                                                   {64, 4203, 2, 64},
-                                                   {64, 141, 16, 96},
-                                                   // With odd head widths, which no vector divides.
-                                                   {27, 45, 11, 77},
-                                                   {75, 145, 3, 77},
-                                                   {17, 66'051, 1, 8},
-                                                   // With none, in the keys or in the feats.
-                                                   {128, 1024, 4, 64},
-                                                   {64, 512, 4, 128},
-                                                   {128, 256, 16, 32},
-                                                   {32, 2048 + 32, 4, 32}};
+  // Latents, keys, heads and head width. Tuned to meet, for their cost, the most of 8,000 random conditions
+  // such as "latents >= 65, keys >= 1,025 and keys % 64 != 0", drawn from the sizes that kernels dispatch on.
+  // clang-format off
+  const std::vector<std::array<size_t, 4>> corners{
+      // Past every usual threshold at once.
+      {133, 2049, 16, 128},
+      // Many latents and keys at each head width. With few heads these are cheap.
+      {256, 2231, 1, 40}, {128, 2176, 1, 64}, {151, 1025, 2, 64}, {279, 4097, 1, 72}, {279, 2048, 1, 80},
+      {128, 1025, 2, 80}, {151, 2199, 1, 96}, {151, 1025, 1, 112}, {128, 1152, 1, 128}, {279, 4279, 1, 128},
+      {151, 4096, 1, 132}, {279, 1025, 1, 192}, {151, 1175, 1, 256},
+      // Many heads as well.
+      {151, 1025, 33, 8}, {151, 1025, 13, 32}, {279, 791, 17, 40}, {151, 4279, 17, 48}, {279, 311, 9, 64},
+      {256, 1280, 17, 72}, {85, 1025, 5, 77}, {151, 567, 13, 96}, {256, 311, 5, 132},
+      // Less than a tile of latents, so that several heads may share one.
+      {27, 1143, 13, 36},
+      // Few latents, where kernels split the keys among their threads.
+      {1, 2049, 2, 48}, {1, 2049, 17, 64}, {1, 2231, 13, 80}, {1, 2048, 5, 128}, {4, 16'501, 2, 64},
+      {17, 66'051, 1, 8},
+      // Powers of two throughout, which have paths of their own.
+      {128, 1024, 4, 64}, {64, 512, 4, 128}, {128, 256, 16, 32}, {64, 1024 + 64, 8, 64}, {32, 2048 + 32, 4, 32}};
+  // clang-format on
   constexpr double kMostWork = 2.5e10;  // Limits can make a corner far larger than it was meant to be.
   Demands demands;
   for (const auto& [latents, keys, heads, head_width] : corners) {

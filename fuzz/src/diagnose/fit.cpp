@@ -37,13 +37,22 @@ double best_scale(const Trial& trial) {
     const Matrix r = residuals(right * std::exp2(octaves));
     return dot(r, r);
   };
-  const std::vector<double> grid{0, -1, 1, -2, 2, -3, 3, -4, 4, -6, 6};
-  std::vector<double> losses;
-  std::ranges::transform(grid, std::back_inserter(losses), loss);
-  const double near = grid[static_cast<size_t>(std::ranges::min_element(losses) - losses.begin())];
+  // With few entries the loss has several valleys, and then a fine grid is cheap. All arbitrary, in octaves.
+  constexpr size_t kMostNumbersForAFineGrid = 5000;
+  constexpr int kFarthest = 6;
+  const int steps = trial.shape.numbers() <= kMostNumbersForAFineGrid ? 8 : 1;
+  std::vector<std::pair<double, double>> losses;
+  for (int i = -kFarthest * steps; i <= kFarthest * steps; ++i) {
+    const double octaves = static_cast<double>(i) / steps;
+    losses.emplace_back(loss(octaves), octaves);
+  }
+  const double near = std::ranges::min(losses, {}, [](const auto& point) {
+                        return std::pair(point.first, std::abs(point.second));
+                      }).second;
   constexpr int kBits = 12;
+  const double reach = 1.0 / steps;
   double scale =
-      right * std::exp2(boost::math::tools::brent_find_minima(loss, near - 1.5, near + 1.5, kBits).first);
+      right * std::exp2(boost::math::tools::brent_find_minima(loss, near - reach, near + reach, kBits).first);
   for (int step = 0; step < 3; ++step) {
     const Matrix here = residuals(scale);
     const Matrix slope =

@@ -58,7 +58,8 @@ void Sensitivity::try_scale(const Trial& passed) {
         const double error = (allowance + rounding + std::abs(got - truth)) / std::abs(slope);
         return std::isnan(error) ? HUGE_VAL : error;
       },
-      passed.whole_output.slope(), passed.expected.allowance, passed.expected.values, passed.reply.output);
+      passed.whole_output.slope().direction, passed.expected.allowance, passed.expected.values,
+      passed.reply.output);
   // That is a first-order estimate, so it is planted, and raised a few times if it passes.
   double error =
       std::min(std::ranges::min(by_entry.cells()),

@@ -6,7 +6,7 @@
 namespace resampler {
 
 struct ScaleSlope {
-  Matrix slope;  ///< The derivative of the output by the logarithm of the scale.
+  Matrix direction;  ///< The derivative of the output by the logarithm of the scale.
   /// The same, with each head's share times the scale error that its scores can mimic if each is off by its
   /// own size. That is large where the scores lie close together and far from 0.
   Matrix mimicked;

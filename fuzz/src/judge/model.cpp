@@ -96,24 +96,23 @@ struct Model::Run {
 
   /// The keys' mean may be taken off first, in the accumulator's type. A score then errs as the mean key's
   /// does.
-  void allow_centred_keys(const Matrix& queries, const Matrix& transposed_keys, Matrix& sigma) const {
+  Matrix noise_of_centring(const Matrix& queries, const Matrix& transposed_keys) const {
     const Matrix mean = tabulate(transposed_keys.rows(), 1, [&](size_t col, size_t) {
       const auto keys = transposed_keys.row(col);
       return std::reduce(keys.begin(), keys.end()) / real(keys.size());
     });
     const Noise accumulator(std::min(model.noise_.dtype, Dtype::kFloat32));
-    const Matrix least = accumulator.product({queries}, mean, {}, 0, {}).sigma;
-    for (size_t i = 0; i < sigma.rows(); ++i) {
-      for (double& x : sigma.row(i)) x = std::max(x, least(i, 0));
-    }
+    return accumulator.product({queries}, mean, {}, 0, {}).sigma;
   }
 
-  Noisy scores(const Noisy& queries, const Noisy& transposed_keys) {
+  /// No score has less noise than its query's `least_sigma`.
+  Noisy scores(const Noisy& queries, const Noisy& transposed_keys, std::span<const double> least_sigma) {
     Noisy result = product(queries, transposed_keys);
     note_size(result.value);
-    if (noisy()) allow_centred_keys(queries.value, transposed_keys.value, result.sigma);
     for (double& x : result.value.cells()) x *= wiring.scale;
-    for (double& x : result.sigma.cells()) x *= std::abs(wiring.scale);
+    for (size_t i = 0; i < least_sigma.size(); ++i) {
+      for (double& x : result.sigma.row(i)) x = std::max(x, least_sigma[i]) * std::abs(wiring.scale);
+    }
     store(kScores, result.value);
     return result;
   }
@@ -122,7 +121,7 @@ struct Model::Run {
   Matrix mistaken_weights(const Noisy& q, const Noisy& k) {
     Matrix all(shape.heads * shape.latents, wiring.keys.size());
     for (size_t head = 0; head < shape.heads; ++head) {
-      paste(scores(head_of(q, head), transposed_head_of(k, head)).value, all, head * shape.latents, 0);
+      paste(scores(head_of(q, head), transposed_head_of(k, head), {}).value, all, head * shape.latents, 0);
     }
     return wiring.softmax(all);
   }
@@ -142,15 +141,19 @@ struct Model::Run {
     sample = heads.sigma;
     if (wiring.keys.empty()) return heads;
     const Matrix all_weights = wiring.softmax ? mistaken_weights(q, k) : Matrix();
-    const size_t rows_at_once = std::max<size_t>(16, (1 << 16) / wiring.keys.size());  // Stays in the cache.
+    // Arbitrary: a block stays in the cache, yet has rows enough to pay for its passes over K and V.
+    const size_t rows_at_once = std::max<size_t>(48, (1 << 16) / wiring.keys.size());
     for (size_t head = 0; head < shape.heads; ++head) {
       const Noisy queries = head_of(q, head);
       const Noisy keys = transposed_head_of(k, head);
       const Noisy values = head_of(v, head);
+      const Matrix centring = noisy() ? noise_of_centring(queries.value, keys.value) : Matrix();
       for (size_t first = 0; first < shape.latents; first += rows_at_once) {
         checkpoint();
         const auto rows = index_range(first, std::min(shape.latents, first + rows_at_once));
-        const Noisy s = scores(queries.rearranged([&](const Matrix& m) { return take_rows(m, rows); }), keys);
+        const Noisy s =
+            scores(queries.rearranged([&](const Matrix& m) { return take_rows(m, rows); }), keys,
+                   noisy() ? centring.cells().subspan(first, rows.size()) : std::span<const double>());
         for (size_t i = 0; i < rows.size() && noisy(); ++i) {
           prediction.top_scores(rows[i], head) = std::ranges::max(s.value.row(i));
         }

@@ -85,9 +85,9 @@ const Matrix& WholeOutputTest::weights() const {
   return weights_;
 }
 
-const Matrix& WholeOutputTest::slope() const {
-  if (slope_.slope.cells().empty()) slope_ = scale_slope(model_);
-  return slope_.slope;
+const ScaleSlope& WholeOutputTest::slope() const {
+  if (slope_.direction.cells().empty()) slope_ = scale_slope(model_);
+  return slope_;
 }
 
 const std::vector<Matrix>& WholeOutputTest::controls() const {
@@ -130,7 +130,7 @@ const std::vector<Matrix>& WholeOutputTest::controls() const {
 
 double WholeOutputTest::innocent_reach(const Regression& regression, const Matrix& errors, double least,
                                        double enough) const {
-  if (!(regression.squared_length() > 0) || slope_.free_weights < kFewestFreeWeights) return HUGE_VAL;
+  if (!(regression.squared_length() > 0) || slope().free_weights < kFewestFreeWeights) return HUGE_VAL;
   if (least > enough) return least;
   double reach = std::max(least, kStandardErrors * regression.standard_error(errors));
   if (reach > enough) return reach;  // Spares the controls, which are most of the cost.
@@ -164,18 +164,19 @@ std::optional<Bias> WholeOutputTest::test(Bias::Kind kind, const Regression& reg
 // Correct code is biased along the attention term, the output and the scale, so those are set aside.
 std::optional<Bias> WholeOutputTest::test_mistake(Bias::Kind kind, const Matrix& mistaken,
                                                   const Matrix& errors, double least) const {
-  const Regression regression(weights(), errors_of(mistaken), {&attention_, &expected_.values, &slope()});
+  const Regression regression(weights(), errors_of(mistaken),
+                              {&attention_, &expected_.values, &slope().direction});
   const double share = regression.coefficient(errors);
   return share > 0 && share < 1 / kLeastShareOfAMistake ? test(kind, regression, errors, least)
                                                         : std::nullopt;
 }
 
 Regression WholeOutputTest::along_scale() const {
-  return {weights(), slope(), {&attention_, &expected_.values}};
+  return {weights(), slope().direction, {&attention_, &expected_.values}};
 }
 
 double WholeOutputTest::least_scale_bias(const Regression& along_scale) const {
-  const double mimicked = kScoreRoundings * std::abs(along_scale.coefficient(slope_.mimicked));
+  const double mimicked = kScoreRoundings * std::abs(along_scale.coefficient(slope().mimicked));
   return std::max(kScaleRoundings, mimicked) * model_.noise().unit + model_.score_shrinkage();
 }
 
@@ -223,7 +224,7 @@ std::optional<Bias> WholeOutputTest::find_bias(const Matrix& output) const {
     }
   }
   if (auto bias = test(Bias::kScale, scale, errors, least_scale_bias(scale))) return bias;
-  return test(Bias::kGain, {weights(), attention_, {&model_.arguments().latents, &slope()}}, errors,
+  return test(Bias::kGain, {weights(), attention_, {&model_.arguments().latents, &slope().direction}}, errors,
               least_gain());
 }
 

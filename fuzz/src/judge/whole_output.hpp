@@ -34,8 +34,7 @@ class WholeOutputTest {
   /// infinity, also if it is clearly above `of_interest`.
   double least_scale_error(const Matrix& output, double of_interest) const;
 
-  /// See ScaleSlope.
-  const Matrix& slope() const;
+  const ScaleSlope& slope() const;
 
  private:
   bool has_enough_entries() const;

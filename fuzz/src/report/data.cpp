@@ -75,7 +75,7 @@ std::string to_json(const Report& report) {
 std::string to_junit(const Report& report) {
   // CI servers merge tests of one name, so the reports of several dtypes need different ones.
   const Contract& contract = report.contract;
-  const std::string suffix = contract.is_statement() ? "" : fmt::format(" [{}]", contract.text());
+  const std::string suffix = contract.dtype ? fmt::format(" [{}]", contract.text()) : "";
   const std::string text = to_text(report);
   std::vector<JunitCase> tests;
   for (const CaseResult& result : report.cases) {

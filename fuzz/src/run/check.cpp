@@ -31,19 +31,21 @@ Case read_only_case(const CheckOptions& options) {
   });
 }
 
-Suite suite_for(const CheckOptions& options) {
-  if (!options.goldens) return {options.suite, is_fair_case};
-  return {read_goldens(*options.goldens, [](const Problem& problem) { return proven_answer(problem); }),
-          options.suite, is_fair_case};
+/// A run may prove the user's goldens once, and then send them under several contracts.
+using Goldens = std::optional<std::vector<NamedCase>>;
+
+Suite suite_for(const SuiteOptions& options, const Goldens& goldens) {
+  return goldens ? Suite(*goldens, options, is_fair_case) : Suite(options, is_fair_case);
 }
 
 /// The run again under another contract, for advice. Slow code gets only the cases that it does quickly.
-Tally run_under(const Contract& contract, const Implementation& implementation, CheckOptions options) {
+Tally run_under(const Contract& contract, const Implementation& implementation, CheckOptions options,
+                const Goldens& goldens) {
   constexpr Patience kBrief{0.2, false};  // Arbitrary.
   options.suite.contract = contract;
   Tally tally(implementation.name, contract, options.suite.limits);
   if (!options.only_case) {
-    send_suite(implementation, suite_for(options), kBrief, tally);
+    send_suite(implementation, suite_for(options.suite, goldens), kBrief, tally);
     return tally;
   }
   const Case arguments = read_only_case(options);
@@ -60,8 +62,8 @@ const std::shared_ptr<const Trial>& loudest(const Trials& failing) {
 }
 
 /// The cause, then a small case that shows it.
-Report report_failure(const Implementation& implementation, const CheckOptions& options, const Suite* suite,
-                      const Tally& tally, bool passed_before) {
+Report report_failure(const Implementation& implementation, const CheckOptions& options,
+                      const Goldens& goldens, const Suite* suite, const Tally& tally, bool passed_before) {
   const Trials& evidence = tally.failing();
   auto history = diagnose_reruns(implementation, suite, *loudest(evidence), passed_before);
   // Without a restart to prove it, state is only a guess from matching outputs, so then it comes last.
@@ -81,7 +83,7 @@ Report report_failure(const Implementation& implementation, const CheckOptions& 
     diagnosis.notes.emplace_back("This case passes in a fresh process: the fault depends on earlier calls.");
   }
   advise(diagnosis, tally.contract(),
-         [&](const Contract& looser) { return run_under(looser, implementation, options); });
+         [&](const Contract& looser) { return run_under(looser, implementation, options, goldens); });
   Report report = tally.failed(diagnosis, *shown);
   if (options.save_dir) {
     save_counterexample(report, implementation, options,
@@ -104,17 +106,21 @@ Report check(const Implementation& subject, const CheckOptions& options) {
         std::make_shared<Trial>(options.only_case->string(), read_only_case(options), contract);
     tally.add(send(implementation, trial), "file");
     return tally.failing().empty() ? tally.passed()
-                                   : report_failure(implementation, options, nullptr, tally, false);
+                                   : report_failure(implementation, options, {}, nullptr, tally, false);
   }
 
-  const Suite suite = suite_for(options);
+  Goldens goldens;
+  if (options.goldens) {
+    goldens = read_goldens(*options.goldens, [](const Problem& problem) { return proven_answer(problem); });
+  }
+  const Suite suite = suite_for(options.suite, goldens);
   const Patience patience{options.patience_seconds};
   tally.skip(suite.skipped());
   send_suite(implementation, suite, patience, tally);
   const bool passed_before = tally.is_clean() && send_repeats(implementation, suite, patience, tally);
   Report report = tally.failing().empty()
                       ? tally.passed()
-                      : report_failure(implementation, options, &suite, tally, passed_before);
+                      : report_failure(implementation, options, goldens, &suite, tally, passed_before);
   if (!options.goldens) report.seed = options.suite.seed;
   return report;
 }

@@ -85,7 +85,7 @@ std::string runner_request(const Case& arguments) {
   };
   const auto is_set = [](double x) { return std::bit_cast<std::uint64_t>(x) != 0; };
   for (const Matrix* matrix : arguments.matrices()) {
-    constexpr size_t kSparse = 8;  // Tuned: Python sets one entry in the time that it converts this many.
+    constexpr size_t kSparse = 8;  // Arbitrary: Python is far slower to set an entry than to convert one.
     const auto cells = matrix->cells();
     const auto count = static_cast<size_t>(std::ranges::count_if(cells, is_set));
     if (count * kSparse >= cells.size()) {

@@ -104,8 +104,6 @@ def serve(path: str) -> None:
     sys.argv = [path]
     sys.dont_write_bytecode = True
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
-    # Idle OpenBLAS threads would spin on the cores that make the next case. The unit is log2 of cycles.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
     try:
         module = load(path)
     except BaseException:

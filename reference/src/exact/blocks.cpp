@@ -46,7 +46,7 @@ class AlongKeys {
   AlongKeys() = default;
   AlongKeys(const Matrix& weight, const ExactMatrix& context, size_t rows_to_come, Product product)
       : first_(transposed(weight)), product_(product) {
-    constexpr size_t kLongerNumbers = 3;  // Tuned: x W^T has about three times the digits of W.
+    constexpr size_t kLongerNumbers = 3;  // Derived: x W^T has about three times the digits of W.
     if (kLongerNumbers * rows_to_come >= weight.cols()) {
       first_ = first_.times(context, product);
     } else {
@@ -65,20 +65,29 @@ class AlongKeys {
   Product product_ = nullptr;
 };
 
-/// The heads that reach some columns of the output.
+/// The heads that reach some columns of the output. Those with the same Wq and Wk attend alike, so they
+/// become one head with wider values, in which they can cancel each other.
 class Heads {
  public:
   Heads(const Problem& problem, size_t rows_to_come, Indices cols, Product product, size_t threads)
       : problem_(problem), width_(problem.shape().head_width), product_(product), threads_(threads) {
     for (size_t first = 0; first < problem.shape().inner(); first += width_) {
-      if (!is_zero(output_weights(first, cols)) && !is_zero(of_head(problem->wv, first)))
-        heads_.push_back({first});
+      const std::vector<size_t> own = index_range(first, first + width_);
+      if (is_zero(output_weights(own, cols)) || is_zero(of_head(problem->wv, first))) continue;
+      const auto twin = std::ranges::find_if(
+          heads_, [&](const Head& head) { return have_the_same_weights(head.first, first); });
+      std::vector<size_t>& columns =
+          (twin == heads_.end() ? heads_.emplace_back(first) : *twin).value_columns;
+      columns.insert(columns.end(), own.begin(), own.end());
     }
     if (heads_.empty()) return;
     context_ = ExactMatrix(transposed(stacked(problem->feats, problem->latents)));
     parallel_for(size(), threads, [&](size_t h, size_t /*worker*/) {
       heads_[h].scores = {of_head(problem->wk, heads_[h].first), context_, rows_to_come, product};
-      heads_[h].values = {of_head(problem->wv, heads_[h].first), context_, cols.size(), product};
+      const Indices columns = heads_[h].value_columns;
+      const Matrix wv = tabulate(problem->wv.rows(), columns.size(),
+                                 [&](size_t i, size_t k) { return problem->wv(i, columns[k]); });
+      heads_[h].values = {wv, context_, cols.size(), product};
     });
   }
 
@@ -91,13 +100,16 @@ class Heads {
   }
   std::vector<ExactMatrix> values(Indices cols) const {
     return of_each(
-        [&](const Head& head) { return head.values(ExactMatrix(output_weights(head.first, cols))); });
+        [&](const Head& head) { return head.values(ExactMatrix(output_weights(head.value_columns, cols))); });
   }
 
  private:
   struct Head {
-    size_t first;  // Column of the projections.
-    AlongKeys scores = {}, values = {};
+    explicit Head(size_t first) : first(first) {}
+
+    size_t first;  // Column of Wq and Wk.
+    std::vector<size_t> value_columns;
+    AlongKeys scores, values;
   };
 
   std::vector<ExactMatrix> of_each(const std::function<ExactMatrix(const Head&)>& f) const {
@@ -106,9 +118,18 @@ class Heads {
     return results;
   }
   Matrix of_head(MatrixView weight, size_t first) const { return column_range(weight, first, width_); }
-  Matrix output_weights(size_t first, Indices cols) const {
-    return tabulate(cols.size(), width_,
-                    [&](size_t i, size_t k) { return problem_->wo(first + k, cols[i]); });
+  Matrix output_weights(Indices rows, Indices cols) const {
+    return tabulate(cols.size(), rows.size(),
+                    [&](size_t i, size_t k) { return problem_->wo(rows[k], cols[i]); });
+  }
+  bool have_the_same_weights(size_t first, size_t other) const {
+    return std::ranges::all_of(std::array{problem_->wq, problem_->wk}, [&](MatrixView weight) {
+      for (size_t i = 0; i < weight.rows(); ++i) {
+        if (!std::ranges::equal(weight.row(i).subspan(first, width_), weight.row(i).subspan(other, width_)))
+          return false;
+      }
+      return true;
+    });
   }
 
   const Problem& problem_;
@@ -121,8 +142,8 @@ class Heads {
 
 /// How some rows attend.
 struct Attending {
-  Attending(const std::vector<ExactMatrix>& scores, size_t rows, const Shape& shape, size_t threads)
-      : softmax(scores.size(), Matrix(rows, shape.keys())) {
+  Attending(std::vector<ExactMatrix> raw_scores, size_t rows, const Shape& shape, size_t threads)
+      : scores(std::move(raw_scores)), softmax(scores.size(), Matrix(rows, shape.keys())) {
     const int unit = common_unit(scores);
     for (size_t i = 0; i < rows; ++i)
       attention.emplace_back(std::vector<Ranking>(), Exponential(unit, shape.head_width));
@@ -135,6 +156,7 @@ struct Attending {
     });
   }
 
+  std::vector<ExactMatrix> scores;
   std::vector<Attention> attention;
   std::vector<Matrix> softmax;
 };
@@ -155,9 +177,11 @@ HeadValues head_values(const ExactMatrix& values, size_t row, int unit) {
 
 }  // namespace
 
+int Block::unit() const { return std::min(common_unit(values), latents.exponent()); }
+
 void Block::for_each_entry(const IsWanted& is_wanted,
                            const std::function<void(Entry, const Terms&)>& use) const {
-  const int unit = std::min(common_unit(values), latents.exponent());
+  const int unit = this->unit();
   Grid<HeadValues> columns(cols.size(), values.size());
   parallel_for(cols.size(), threads, [&](size_t j, size_t /*worker*/) {
     if (!has_wanted(rows, cols.subspan(j, 1), is_wanted)) return;
@@ -200,7 +224,8 @@ void for_each_block(const Problem& problem, const IsWanted& is_wanted, Product p
                               : heads.scores(latents),
                           some_rows.size(), shape, threads);
       }
-      use({some_rows, some_cols, latents, attending->attention, attending->softmax, values, threads});
+      use({some_rows, some_cols, latents, attending->attention, attending->scores, attending->softmax, values,
+           threads});
     };
     for_each_run(wanted_columns(some_rows, cols, is_wanted), kValuesAtOnce / scores_in_a_row, use_columns);
   });

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "exact/blocks.hpp"
+#include "exact/faint.hpp"
 #include "exact/trim.hpp"
 #include "resampler/execution.hpp"
 
@@ -77,6 +78,8 @@ void settle_exactly(const Problem& problem, PartialAnswer& answer, Product produ
   }
   exact::for_each_block(problem, is_open, product, [&](const exact::Block& block) {
     narrow_in_doubles(problem, block, product, 0, answer);
+    settle_faint_attention(block, is_open, product,
+                           [&](Entry entry, std::int64_t units) { answer.settle(entry, units); });
     block.for_each_entry(is_open, [&](Entry entry, const exact::Terms& terms) {
       const std::optional<exact::Rounded> rounded = round_entry(terms);
       if (!rounded) {

@@ -20,6 +20,7 @@ class ExactMatrix {
   /// In units of 2^unit, where unit <= exponent().
   Integer at(size_t row, size_t col, int unit) const;
   std::vector<Integer> row(size_t index, int unit) const;
+  Integer row_sum(size_t index, int unit) const;
   bool is_constant(size_t row) const;
   /// Every entry is less than 2^this in size.
   int ceiling() const;
