@@ -167,9 +167,27 @@ bool are_constant(const std::vector<ExactMatrix>& values, size_t rows) {
   });
 }
 
-HeadValues head_values(const ExactMatrix& values, size_t row, int unit) {
-  const bool is_constant = values.is_constant(row);
-  std::vector<Integer> by_key = is_constant ? std::vector{values.at(row, 0, unit)} : values.row(row, unit);
+/// The mean of the values in each group of keys, if that is the same whole number for all the groups.
+std::optional<Integer> common_mean(const std::vector<Integer>& by_key, const Ranking& ranking) {
+  std::optional<Integer> mean;
+  for (size_t group = 0; group < ranking.groups(); ++group) {
+    const auto keys = ranking.keys(group);
+    Integer sum;
+    for (const size_t key : keys) sum += by_key[key];
+    if (!mean) mean = sum / keys.size();
+    if (sum != *mean * keys.size()) return std::nullopt;
+  }
+  return mean;
+}
+
+/// If no latent tells apart the keys in a group of `twins`, only each group's mean value matters.
+HeadValues head_values(const ExactMatrix& values, size_t row, int unit, const Ranking* twins) {
+  std::vector<Integer> by_key =
+      values.is_constant(row) ? std::vector{values.at(row, 0, unit)} : values.row(row, unit);
+  if (twins != nullptr && by_key.size() > 1) {
+    if (const auto mean = common_mean(by_key, *twins)) by_key = {*mean};
+  }
+  const bool is_constant = by_key.size() == 1;
   const auto [least, most] = std::ranges::minmax_element(by_key);
   Integer largest = std::max<Integer>(-*least, *most);
   return {std::move(by_key), std::move(largest), is_constant};
@@ -182,10 +200,17 @@ int Block::unit() const { return std::min(common_unit(values), latents.exponent(
 void Block::for_each_entry(const IsWanted& is_wanted,
                            const std::function<void(Entry, const Terms&)>& use) const {
   const int unit = this->unit();
+  std::vector<const Ranking*> twins;
+  for (size_t h = 0; h < values.size(); ++h) {
+    const Ranking& first = attention[0].ranking(h);
+    const auto keeps_them = [&](const Attention& row) { return row.ranking(h).keeps_groups_of(first); };
+    const bool has_twins = first.groups() < first.key_count() && std::ranges::all_of(attention, keeps_them);
+    twins.push_back(has_twins ? &first : nullptr);
+  }
   Grid<HeadValues> columns(cols.size(), values.size());
   parallel_for(cols.size(), threads, [&](size_t j, size_t /*worker*/) {
     if (!has_wanted(rows, cols.subspan(j, 1), is_wanted)) return;
-    for (size_t h = 0; h < values.size(); ++h) columns(j, h) = head_values(values[h], j, unit);
+    for (size_t h = 0; h < values.size(); ++h) columns(j, h) = head_values(values[h], j, unit, twins[h]);
   });
   parallel_for(rows.size(), threads, [&](size_t i, size_t /*worker*/) {
     for (size_t j = 0; j < cols.size(); ++j) {

@@ -3,6 +3,7 @@
 #include <bit>
 #include <climits>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "resampler/execution.hpp"
@@ -66,21 +67,36 @@ ExactMatrix ExactMatrix::times(const ExactMatrix& right, Product product) const 
   result.rows_ = rows_;
   result.cols_ = right.cols_;
   result.exponent_ = exponent_ + right.exponent_;
+  // Our planes are stacked, so that each of the other's is read once.
+  std::vector<size_t> places = index_range(0, planes_.size());
+  std::erase_if(places, [&](size_t place) { return is_zero(planes_[place]); });
+  Matrix stack(places.size() * rows_, cols_);
+  for (size_t i = 0; i < places.size(); ++i) paste(planes_[places[i]], stack, i * rows_, 0);
+
+  const size_t size = rows_ * right.cols_;
   // Doubles span under 2^8 planes, and each pair of planes adds at most 2^52.
-  std::vector<std::int64_t> sums(rows_ * right.cols_);
-  const auto has_sums = [&] { return std::ranges::any_of(sums, [](std::int64_t sum) { return sum != 0; }); };
-  for (size_t place = 0; place + 1 < planes_.size() + right.planes_.size() || has_sums(); ++place) {
-    for (size_t i = 0; i <= place && i < planes_.size(); ++i) {
-      if (place - i >= right.planes_.size() || is_zero(planes_[i]) || is_zero(right.planes_[place - i]))
-        continue;
-      checkpoint();
-      const Matrix part = product(planes_[i], right.planes_[place - i]);
-      for (size_t k = 0; k < sums.size(); ++k) sums[k] += static_cast<std::int64_t>(part.cells()[k]);
+  std::map<size_t, std::vector<std::int64_t>> sums;  // By place.
+  for (size_t place = 0; place < right.planes_.size() && !places.empty(); ++place) {
+    if (is_zero(right.planes_[place])) continue;
+    checkpoint();
+    const Matrix parts = product(stack, right.planes_[place]);
+    for (size_t i = 0; i < places.size(); ++i) {
+      std::vector<std::int64_t>& sum = sums.try_emplace(place + places[i], size).first->second;
+      for (size_t k = 0; k < size; ++k) sum[k] += static_cast<std::int64_t>(parts.cells()[i * size + k]);
     }
+  }
+
+  std::vector<std::int64_t> carries(size);
+  const auto has_carries = [&] {
+    return std::ranges::any_of(carries, [](std::int64_t x) { return x != 0; });
+  };
+  for (size_t place = 0; !sums.empty() || has_carries(); ++place) {
+    if (const auto sum = sums.extract(place))
+      std::ranges::transform(carries, sum.mapped(), carries.begin(), std::plus());
     Matrix& plane = result.planes_.emplace_back();
-    if (!has_sums()) continue;
+    if (!has_carries()) continue;
     plane = Matrix(rows_, right.cols_);
-    std::ranges::transform(sums, plane.cells().begin(), pop_digit<std::int64_t>);
+    std::ranges::transform(carries, plane.cells().begin(), pop_digit<std::int64_t>);
   }
   return result;
 }

@@ -14,6 +14,17 @@ Ranking::Ranking(const std::vector<Integer>& scores) : keys_(index_range(0, scor
   starts_.push_back(keys_.size());
 }
 
+bool Ranking::keeps_groups_of(const Ranking& other) const {
+  std::vector<size_t> group_of(key_count());
+  for (size_t group = 0; group < groups(); ++group) {
+    for (const size_t key : keys(group)) group_of[key] = group;
+  }
+  return std::ranges::all_of(index_range(0, other.groups()), [&](size_t group) {
+    const auto together = other.keys(group);
+    return std::ranges::all_of(together, [&](size_t key) { return group_of[key] == group_of[together[0]]; });
+  });
+}
+
 Attention::Attention(std::vector<Ranking> heads, Exponential exponential)
     : heads_(std::move(heads)), exponential_(std::move(exponential)) {
   for (size_t head = 0; head < heads_.size(); ++head) {

@@ -22,6 +22,8 @@ class Ranking {
   const Integer& gap(size_t group) const { return gaps_[group]; }
   /// Whether the two softmaxes divide by the same total, whichever keys make it up.
   bool has_total_of(const Ranking& other) const { return starts_ == other.starts_ && gaps_ == other.gaps_; }
+  /// Whether keys that share a group of `other` share one here too.
+  bool keeps_groups_of(const Ranking& other) const;
 
  private:
   std::vector<size_t> keys_, starts_;
