@@ -70,6 +70,10 @@ void set_scores(Draft& d, const std::vector<Profile>& profiles, const std::funct
     row[0] = is_feat ? 1 : gain(key - d.shape.feats);
     for (size_t i = 0; i < carriers; ++i) row[row.size() - 1 - i] = profiles[i].along(key);
   }
+  // With few columns random values can all be alike, and then losing a key changes nothing. So the first feat
+  // gets a mean of its own. Both numbers are arbitrary.
+  constexpr size_t kFewColumns = 8;
+  if (profiles[0].has_needles && d.shape.width < kFewColumns && d.shape.feats > 0) c.feats(0, 0) = -8;
   for (size_t head = 0; head < d.shape.heads; ++head) {
     const size_t i = (d.shape.heads - 1 - head) % carriers;
     steer_head(d, head, profiles[i], d.shape.width - 1 - i, carriers);
@@ -88,7 +92,7 @@ Profile needles(Draft& d) {
   for (const size_t key : {edge - 1, edge, d.draw.between(0, last)}) scores.emplace(key, -0.75);
   const double height = std::log(real(last + 1)) + 2;
   const auto along = [=](size_t key) { return scores.contains(key) ? scores.at(key) / height : -1; };
-  return {height, along, 0.1};  // Little enough noise for the last key to stay on top.
+  return {height, along, 0.1, 0, true};  // Little enough noise for the last key to stay on top.
 }
 
 Profile ramp(const Draft& d, double height) {

@@ -13,6 +13,7 @@ struct Profile {
   std::function<double(size_t)> along;  ///< From -1 to 1.
   double noise = 1;                     ///< The deviation of the scores' random part.
   double lean = 0;                      ///< The values' mean is proportional to 1 + lean x along(key).
+  bool has_needles = false;             ///< Then the keys that take the weight must differ in their values.
 };
 
 /// Columns of the inputs that `set_scores` needs: the gain, one profile and one left at random.

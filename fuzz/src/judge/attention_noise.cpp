@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "resampler/simd.hpp"
+#include "judge/wide_vectors.hpp"
 
 namespace resampler {
 namespace {

@@ -4,8 +4,8 @@
 #include <cfloat>
 #include <cmath>
 
+#include "judge/wide_vectors.hpp"
 #include "resampler/fast.hpp"
-#include "resampler/simd.hpp"
 
 namespace resampler {
 namespace {

@@ -126,22 +126,25 @@ Wiring without_rescaling(const Shape& shape, size_t tile) {
 // bfloat16 hides the most. The dearest shapes are left to the scorecard.
 TEST(Suite, TheFirstCaseOfAShapeExposesALostKeyAtEitherEndAndAMissingRescale) {
   const Contract contract{Dtype::kBfloat16};
-  const Plan plan({contract}, std::nullopt);
   size_t tried = 0;
-  for (size_t index = 0; index < plan.size(); ++index) {
-    const Recipe recipe = plan.at(index).recipe;
-    const Shape& shape = recipe.shape;
-    if (recipe.family->name != "by-head" || recipe.level != 0 || work(shape) > 1e7) continue;
-    const Trial trial("", recipe.make(contract.arithmetic()), contract);
-    ASSERT_TRUE(trial.expected.is_fair);
-    for (const Wiring& fault :
-         {KeyRun{0, 1}.dropped_from(shape), KeyRun{shape.keys() - 1, shape.keys()}.dropped_from(shape),
-          without_rescaling(shape, std::min<size_t>(64, shape.keys() - 1))}) {
-      EXPECT_FALSE(trial.accepts(trial.model.predict(fault, Model::kValues).values)) << describe(shape);
+  for (std::uint64_t seed = 1; seed <= 40; ++seed) {
+    const Plan plan({contract, seed}, std::nullopt);
+    for (size_t index = 0; index < plan.size(); ++index) {
+      const Recipe recipe = plan.at(index).recipe;
+      const Shape& shape = recipe.shape;
+      if (recipe.family->name != "by-head" || recipe.level != 0 || work(shape) > 1e7) continue;
+      const Trial trial("", recipe.make(contract.arithmetic()), contract);
+      ASSERT_TRUE(trial.expected.is_fair);
+      for (const Wiring& fault :
+           {KeyRun{0, 1}.dropped_from(shape), KeyRun{shape.keys() - 1, shape.keys()}.dropped_from(shape),
+            without_rescaling(shape, std::min<size_t>(64, shape.keys() - 1))}) {
+        EXPECT_FALSE(trial.accepts(trial.model.predict(fault, Model::kValues).values))
+            << describe(shape) << ", seed " << seed;
+      }
+      ++tried;
     }
-    ++tried;
   }
-  EXPECT_GT(tried, 10U);
+  EXPECT_GT(tried, 400U);
 }
 
 TEST(Suite, CasesAreHeldByTheTypeAndFairToIt) {
