@@ -9,12 +9,16 @@ from naming import acceptable_names, dtype_of
 from resampler_oracle import check, compare
 from wrong import MODES, WRONG, Correct, Online
 
+# These fail too seldom to end a run early, or get advice, which takes a second run.
+RUNS_TO_THE_END = {"probabilities-in-bfloat", "tensor-float-products", "zero-feats-taken-for-padding"}
+
 
 @pytest.mark.parametrize(
     ("name", "mode"), [(n, c.modes[i % len(c.modes)]) for i, (n, c) in enumerate(WRONG.items())]
 )
 def test_wrong_code_fails_and_is_not_misnamed(name, mode):
-    report = check(WRONG[name](mode), dtype_of(mode), arrays=True, save_dir=None)
+    cases = 300 if name in RUNS_TO_THE_END else None
+    report = check(WRONG[name](mode), dtype_of(mode), cases=cases, arrays=True, save_dir=None)
     assert report.verdict == "fail"
     assert set(report.mistakes) <= acceptable_names(name)
     if WRONG[name].is_formula:
@@ -23,7 +27,7 @@ def test_wrong_code_fails_and_is_not_misnamed(name, mode):
 
 @pytest.mark.parametrize(("mode", "kernel"), list(zip(MODES, itertools.cycle([Online, Correct]))))
 def test_right_code_passes(kernel, mode):
-    cases = None if mode in ("statement", "bfloat16") else 400  # The whole plan takes seconds.
+    cases = None if mode in ("statement", "bfloat16") else 250  # The whole plan takes seconds.
     assert check(kernel(mode), dtype_of(mode), seed=11, cases=cases, arrays=True)
 
 

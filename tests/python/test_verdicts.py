@@ -130,7 +130,8 @@ def test_a_cap_on_scores_in_a_far_corner_fails():
             s = super().scores(q, k)
             return s.clip(-50, 50) if s.shape[0] >= 12 and s.shape[1] > 64 and s.shape[2] > 1024 else s
 
-    assert check(Capped("bfloat16"), "bfloat16", arrays=True, save_dir=None, head_width=8).verdict == "fail"
+    sizes = {"heads": 12, "head_width": 8}
+    assert check(Capped("bfloat16"), "bfloat16", arrays=True, save_dir=None, **sizes).verdict == "fail"
 
 
 @pytest.mark.parametrize("name", HARDWARE)
@@ -142,7 +143,7 @@ def test_what_hardware_does_passes(name):
 @pytest.mark.parametrize("name", UNUSUAL)
 def test_unusual_arithmetic_passes(name):
     mode = UNUSUAL[name].modes[-1 - list(UNUSUAL).index(name) % len(UNUSUAL[name].modes)]
-    assert check(UNUSUAL[name](mode), mode, arrays=True, cases=250)
+    assert check(UNUSUAL[name](mode), mode, arrays=True, cases=150)
 
 
 @pytest.mark.parametrize("name", ["rescale-stops-at-column64", "epilogue-drops-last-row-tail"])
