@@ -1,9 +1,8 @@
 // src/exact/ settles the entries that rounded arithmetic cannot: those on, or extremely near, a rounding
 // boundary. Inputs are dyadic rationals, so scores and values are exact integers (`exact_matrix`, `blocks`).
 // Keys with equal scores are grouped (`ranking`), which splits an entry into a rational part and a sum of
-// exponentials
-// (`entry`). That sum is bounded at any precision (`exponential`), or shown to vanish (`series`).
-// docs/proof.md has the argument.
+// exponentials (`entry`). That sum is bounded at any precision (`exponential`), or shown to vanish
+// (`series`). `trim` and `faint` are shortcuts. docs/proof.md has the argument.
 #pragma once
 
 #include <functional>
