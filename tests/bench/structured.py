@@ -165,3 +165,20 @@ def _(case, d, width):
     centre_the_keys(case)
     case["Wq"] *= 1e-200
     case["Wk"] *= 1e-200
+
+
+def blur_the_values(case, d):
+    centre_the_keys(case)
+    case["Wv"] = case["Wo"] = np.exp(-(np.subtract.outer(range(d), range(d)) ** 2) / 8)
+
+
+@structured("a flat mean on boundaries, blur kernels as Wv and Wo")
+def _(case, d, width):
+    blur_the_values(case, d)
+    case["Wq"] *= 0
+
+
+@structured("the same with scores of 1e-100")
+def _(case, d, width):
+    blur_the_values(case, d)
+    case["Wq"] *= 1e-100

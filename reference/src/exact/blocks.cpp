@@ -142,8 +142,8 @@ class Heads {
 
 /// How some rows attend.
 struct Attending {
-  Attending(std::vector<ExactMatrix> raw_scores, size_t rows, const Shape& shape, size_t threads)
-      : scores(std::move(raw_scores)), softmax(scores.size(), Matrix(rows, shape.keys())) {
+  Attending(const std::vector<ExactMatrix>& scores, size_t rows, const Shape& shape, size_t threads)
+      : softmax(scores.size(), Matrix(rows, shape.keys())) {
     const int unit = common_unit(scores);
     for (size_t i = 0; i < rows; ++i)
       attention.emplace_back(std::vector<Ranking>(), Exponential(unit, shape.head_width));
@@ -156,7 +156,6 @@ struct Attending {
     });
   }
 
-  std::vector<ExactMatrix> scores;
   std::vector<Attention> attention;
   std::vector<Matrix> softmax;
 };
@@ -195,11 +194,9 @@ HeadValues head_values(const ExactMatrix& values, size_t row, int unit, const Ra
 
 }  // namespace
 
-int Block::unit() const { return std::min(common_unit(values), latents.exponent()); }
-
 void Block::for_each_entry(const IsWanted& is_wanted,
                            const std::function<void(Entry, const Terms&)>& use) const {
-  const int unit = this->unit();
+  const int unit = std::min(common_unit(values), latents.exponent());
   std::vector<const Ranking*> twins;
   for (size_t h = 0; h < values.size(); ++h) {
     const Ranking& first = attention[0].ranking(h);
@@ -249,8 +246,7 @@ void for_each_block(const Problem& problem, const IsWanted& is_wanted, Product p
                               : heads.scores(latents),
                           some_rows.size(), shape, threads);
       }
-      use({some_rows, some_cols, latents, attending->attention, attending->scores, attending->softmax, values,
-           threads});
+      use({some_rows, some_cols, latents, attending->attention, attending->softmax, values, threads});
     };
     for_each_run(wanted_columns(some_rows, cols, is_wanted), kValuesAtOnce / scores_in_a_row, use_columns);
   });

@@ -14,15 +14,12 @@ using IsWanted = std::function<bool(Entry)>;
 /// entries take part, and heads that attend alike count as one.
 struct Block {
   Indices rows, cols;
-  const ExactMatrix& latents;              ///< Of these rows.
-  std::span<Attention> attention;          ///< For each row.
-  const std::vector<ExactMatrix>& scores;  ///< For each head, rows x keys, before they are scaled.
+  const ExactMatrix& latents;          ///< Of these rows.
+  std::span<Attention> attention;      ///< For each row.
   const std::vector<Matrix>& softmax;  ///< For each head, rows x keys, as Attention::write_softmax gives it.
   const std::vector<ExactMatrix>& values;  ///< For each head, cols x keys: see HeadValues.
   size_t threads;
 
-  /// The latents and values are multiples of 2^this, which is at most 1.
-  int unit() const;
   /// Calls `use` for each wanted entry, with rows side by side on several threads.
   void for_each_entry(const IsWanted& is_wanted, const std::function<void(Entry, const Terms&)>& use) const;
 };

@@ -64,6 +64,8 @@ Matrix plain_product(MatrixView a, MatrixView b) {
 
 void settle_exactly(const Problem& problem, PartialAnswer& answer, Product product) {
   if (answer.open_rows().empty()) return;
+  exact::settle_faint_attention(problem, answer, product);
+  if (answer.open_rows().empty()) return;
   const auto is_open = [&](Entry entry) { return answer.is_open(entry); };
   std::mutex one_at_a_time;  // For the list of ties. Each thread reads only its own entries.
   if (const std::optional<Case> simpler = exact::trimmed(problem)) {
@@ -78,8 +80,6 @@ void settle_exactly(const Problem& problem, PartialAnswer& answer, Product produ
   }
   exact::for_each_block(problem, is_open, product, [&](const exact::Block& block) {
     narrow_in_doubles(problem, block, product, 0, answer);
-    settle_faint_attention(block, is_open, product,
-                           [&](Entry entry, std::int64_t units) { answer.settle(entry, units); });
     block.for_each_entry(is_open, [&](Entry entry, const exact::Terms& terms) {
       const std::optional<exact::Rounded> rounded = round_entry(terms);
       if (!rounded) {

@@ -4,7 +4,6 @@
 #include <climits>
 #include <cmath>
 #include <map>
-#include <numeric>
 
 #include "resampler/execution.hpp"
 
@@ -119,18 +118,6 @@ std::vector<Integer> ExactMatrix::row(size_t index, int unit) const {
   std::vector<Integer> numbers(cols_);
   for (size_t col = 0; col < cols_; ++col) numbers[col] = at(index, col, unit);
   return numbers;
-}
-
-Integer ExactMatrix::row_sum(size_t index, int unit) const {
-  Integer sum;
-  for (size_t place = planes_.size(); place-- > 0;) {
-    const Matrix& plane = planes_[place];
-    sum *= kBase;
-    // Exact, for fewer than 2^34 digits.
-    if (!is_zero(plane))
-      sum += static_cast<std::int64_t>(std::reduce(plane.row(index).begin(), plane.row(index).end()));
-  }
-  return sum * power_of_two(exponent_ - unit);
 }
 
 // A number has only one set of digits.

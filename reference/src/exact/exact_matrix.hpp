@@ -12,7 +12,7 @@ class ExactMatrix {
   ExactMatrix() = default;
   explicit ExactMatrix(MatrixView finite);
 
-  /// The depth may be up to kMaxWidth.
+  /// The depth may be up to kMaxWidth, or 2^19 times that if one factor is all ones.
   ExactMatrix times(const ExactMatrix& right, Product product) const;
 
   /// Every entry is a multiple of 2^exponent.
@@ -20,7 +20,6 @@ class ExactMatrix {
   /// In units of 2^unit, where unit <= exponent().
   Integer at(size_t row, size_t col, int unit) const;
   std::vector<Integer> row(size_t index, int unit) const;
-  Integer row_sum(size_t index, int unit) const;
   bool is_constant(size_t row) const;
   /// Every entry is less than 2^this in size.
   int ceiling() const;

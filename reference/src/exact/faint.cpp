@@ -1,84 +1,134 @@
-// Let a head have raw scores |s| <= S and values |z| <= Z, and let f(t) be the mean of z under softmax(t s).
+// Let a head have raw scores |s| <= S and values |v| <= V, and let f(t) be the mean of v under softmax(t s).
 // The head gives f(c), with c = 1 / sqrt(head width) <= 1. Now f(0) is the plain mean, f'(0) is the
-// covariance of s and z over the keys, and |f''| <= 2 S^2 Z. So the heads lean from their plain means by
-//   c (sum of the covariances +- sum of S^2 Z),
-// and the covariances of a whole block are a product of doubles.
+// covariance of s and v over the keys, and |f''| <= 2 S^2 V. So it leans from the mean by c (covariance +-
+// S^2 V). Only the mean must be exact, and that is one row through Wv and Wo. The lean's sign needs only
+// doubles.
 #include "exact/faint.hpp"
 
-#include <climits>
 #include <cmath>
 #include <numeric>
+
+#include "exact/exact_matrix.hpp"
+#include "resampler/execution.hpp"
 
 namespace resampler::exact {
 namespace {
 
-/// Rounded to doubles of at most 1, which are in units of 2^ceiling.
-struct Scaled {
-  explicit Scaled(const std::vector<ExactMatrix>& heads) {
-    for (const ExactMatrix& head : heads) ceiling = std::max(ceiling, head.ceiling());
-  }
-  Matrix of(const ExactMatrix& head) const { return head.rounded(-ceiling); }
+constexpr int kCeilingOfZeros = -100'000;  // Arbitrary: far below any sum of doubles' exponents.
 
-  int ceiling = INT_MIN;
-};
-
-double largest_in(std::span<const double> row) {
-  return std::abs(std::ranges::max(row, {}, [](double x) { return std::abs(x); }));
+/// Every entry is under 2^this in size.
+int ceiling_of(MatrixView matrix) {
+  double largest = 0;
+  for (const double x : matrix.cells()) largest = std::max(largest, std::abs(x));
+  return largest == 0 ? kCeilingOfZeros : std::ilogb(largest) + 1;
 }
 
-/// Adds one head's covariances to `lean`, and their errors and the second-order term to `radius`.
-void add_lean(Matrix scores, int score_ceiling, const Matrix& values, size_t heads, Product product,
-              Matrix& lean, Matrix& radius) {
-  const double keys = real(scores.cols());
-  // Derived, in roundoffs of S Z: a centred score is at most 2 S and errs by keys + 12, a value errs by 4,
-  // and the sums by one for each term. That is 3 keys + 2 heads + 20; the rest is spare.
-  const double rounding = 0x1p-53 * (4 * (keys + real(heads)) + 32);
-  std::vector<double> largest_values(values.rows());
-  for (size_t j = 0; j < values.rows(); ++j) largest_values[j] = largest_in(values.row(j));
-  for (size_t i = 0; i < scores.rows(); ++i) {
-    const auto row = scores.row(i);
-    const double largest = largest_in(row);
-    const double share = rounding + 2 * std::ldexp(largest, score_ceiling);
-    for (size_t j = 0; j < values.rows(); ++j) radius(i, j) += share * largest * largest_values[j] + 0x1p-900;
-    const double mean = std::reduce(row.begin(), row.end()) / keys;
-    for (double& score : row) score = (score - mean) / keys;
+/// A product of matrices, and the same product of their entries' sizes, which bounds it and its errors.
+struct Bounded {
+  Matrix value, size;
+
+  /// In units of 2^ceiling, so that nothing overflows.
+  static Bounded of(MatrixView matrix, int ceiling) {
+    const Matrix scaled = entrywise([=](double x) { return std::ldexp(x, -ceiling); }, matrix);
+    return {scaled, entrywise([](double x) { return std::abs(x); }, scaled)};
   }
-  lean = entrywise(std::plus(), lean, product(scores, transposed(values)));
+  Bounded times(const Bounded& right, Product product) const {
+    return {product(value, right.value), product(size, right.size)};
+  }
+  Bounded columns(size_t first, size_t count) const {
+    return {column_range(value, first, count), column_range(size, first, count)};
+  }
+};
+
+/// The sum of the heads' covariances through Wo, in units of 2^exponent. Its `size` is the radius.
+struct Lean {
+  Bounded sum;
+  int exponent = 0;
+
+  bool has_a_sign_and_is_slight(size_t row, size_t col) const {
+    const double size = std::abs(sum.value(row, col));
+    const double radius = sum.size(row, col);
+    return size > radius && std::ldexp(size + radius, exponent) < 0.5 / kUnitsPerOne;
+  }
+};
+
+Lean lean_of(const Problem& problem, const Matrix& context, Product product) {
+  const Shape shape = problem.shape();
+  const int input_ceiling = ceiling_of(context);
+  const Bounded inputs = Bounded::of(context, input_ceiling);
+  const auto weight = [](MatrixView w) { return Bounded::of(w, ceiling_of(w)); };
+  const Bounded q = Bounded::of(problem->latents, input_ceiling).times(weight(problem->wq), product);
+  const Bounded k = inputs.times(weight(problem->wk), product);
+  const Bounded v = inputs.times(weight(problem->wv), product);
+  const int score_exponent = 2 * input_ceiling + ceiling_of(problem->wq) + ceiling_of(problem->wk);
+
+  const double keys = real(shape.keys());
+  // Derived, in roundoffs of S V: a centred score is at most 2 S and errs by 4 d + 2 w + keys + 6, a value
+  // errs by d, and the last two sums by keys and inner. That is under 8 (d + keys + inner); this is twice as
+  // much.
+  const double rounding = 0x1p-49 * real(shape.width + shape.keys() + shape.inner());
+  Bounded heads{Matrix(shape.latents, shape.inner()), Matrix(shape.latents, shape.inner())};
+  for (size_t first = 0; first < shape.inner(); first += shape.head_width) {
+    const Bounded own_keys = k.columns(first, shape.head_width);
+    const Bounded values = v.columns(first, shape.head_width);
+    Bounded scores = q.columns(first, shape.head_width)
+                         .times({transposed(own_keys.value), transposed(own_keys.size)}, product);
+    const Matrix by_column = transposed(values.size);
+    std::vector<double> largest_values;
+    for (size_t col = 0; col < shape.head_width; ++col)
+      largest_values.push_back(std::ranges::max(by_column.row(col)));
+    for (size_t i = 0; i < shape.latents; ++i) {
+      const auto row = scores.value.row(i);
+      const double mean = std::reduce(row.begin(), row.end()) / keys;
+      for (double& score : row) score = (score - mean) / keys;
+      const double largest = std::ranges::max(scores.size.row(i));
+      const double share = largest * (rounding + 2 * std::ldexp(largest, score_exponent));
+      for (size_t col = 0; col < shape.head_width; ++col)
+        heads.size(i, first + col) = share * largest_values[col];
+    }
+    paste(product(scores.value, values.value), heads.value, 0, first);
+  }
+  Lean lean{heads.times(weight(problem->wo), product),
+            score_exponent + input_ceiling + ceiling_of(problem->wv) + ceiling_of(problem->wo)};
+  for (double& radius : lean.sum.size.cells()) radius += 0x1p-900;  // Far more than all that can underflow.
+  return lean;
 }
 
 }  // namespace
 
-void settle_faint_attention(const Block& block, const IsWanted& is_open, Product product,
-                            const std::function<void(Entry, std::int64_t)>& settle) {
-  const Scaled scores(block.scores);
-  const Scaled values(block.values);
-  if (scores.ceiling == INT_MIN || values.ceiling == INT_MIN || scores.ceiling > 0) return;
-  const size_t keys = block.softmax[0].cols();
-  const int unit = block.unit();
-  Matrix lean(block.rows.size(), block.cols.size());
-  Matrix radius = lean;
-  std::vector<Integer> totals(block.cols.size());
-  for (size_t h = 0; h < block.values.size(); ++h) {
-    add_lean(scores.of(block.scores[h]), scores.ceiling, values.of(block.values[h]), block.values.size(),
-             product, lean, radius);
-    for (size_t j = 0; j < totals.size(); ++j) totals[j] += block.values[h].row_sum(j, unit);
-  }
+void settle_faint_attention(const Problem& problem, PartialAnswer& answer, Product product) {
+  const int input_ceiling = std::max(ceiling_of(problem->latents), ceiling_of(problem->feats));
+  const int score_ceiling = 2 * input_ceiling + ceiling_of(problem->wq) + ceiling_of(problem->wk);
+  constexpr int kFaint = -20;  // Arbitrary: with larger scores, other steps settle nearly every entry.
+  if (score_ceiling > kFaint) return;
+  const bool is_flat = score_ceiling < kCeilingOfZeros / 2;
+  const Matrix context = stacked(problem->feats, problem->latents);
+  const Lean lean = is_flat ? Lean{} : lean_of(problem, context, product);
 
-  const Integer divisor = power_of_two(-unit) * keys;
+  ExactMatrix totals(Matrix(1, context.rows(), 1));
+  for (const MatrixView factor : {MatrixView(context), problem->wv, problem->wo}) {
+    totals = totals.times(ExactMatrix(factor), product);
+  }
+  const ExactMatrix latents(problem->latents);
+  const int unit = std::min({0, totals.exponent(), latents.exponent()});
+  const std::vector<Integer> total = totals.row(0, unit);
+  const Integer divisor = power_of_two(-unit) * context.rows();
   const Integer most_half_steps = static_cast<std::int64_t>(kMaxOutput * kUnitsPerOne);
-  for (size_t i = 0; i < lean.rows(); ++i) {
-    for (size_t j = 0; j < lean.cols(); ++j) {
-      const Entry entry{block.rows[i], block.cols[j]};
-      const double size = std::abs(lean(i, j));
-      const double reach = std::ldexp(size + radius(i, j), scores.ceiling + values.ceiling);
-      if (!is_open(entry) || !(size > radius(i, j) && reach < 0.5 / kUnitsPerOne)) continue;
+  for (size_t i = 0; i < problem->latents.rows(); ++i) {
+    checkpoint();
+    for (size_t j = 0; j < total.size(); ++j) {
+      if (!answer.is_open({i, j})) continue;
       Integer half_steps;
       Integer rest;
-      divide_qr(
-          (block.latents.at(i, entry.col, unit) * keys + totals[j]) * static_cast<int>(2 * kUnitsPerOne),
-          divisor, half_steps, rest);
+      divide_qr((latents.at(i, j, unit) * context.rows() + total[j]) * static_cast<int>(2 * kUnitsPerOne),
+                divisor, half_steps, rest);
       if (rest != 0 || half_steps % 2 == 0 || abs(half_steps) > most_half_steps) continue;
-      settle(entry, (half_steps.convert_to<std::int64_t>() + (lean(i, j) > 0 ? 1 : -1)) / 2);
+      const std::int64_t below = (half_steps.convert_to<std::int64_t>() - 1) / 2;
+      if (is_flat) {
+        answer.settle_tie({i, j}, below);
+      } else if (lean.has_a_sign_and_is_slight(i, j)) {
+        answer.settle({i, j}, below + (lean.sum.value(i, j) > 0 ? 1 : 0));
+      }
     }
   }
 }

@@ -1,12 +1,11 @@
 #pragma once
 
-#include "exact/blocks.hpp"
+#include "resampler/exact.hpp"
 
 namespace resampler::exact {
 
-/// Where all scores are tiny, an entry is the plain mean of its values and a slight lean. Calls `settle` with
-/// the nearest step of each open entry whose mean is exactly on a boundary, and whose lean has a proven sign.
-void settle_faint_attention(const Block& block, const IsWanted& is_open, Product product,
-                            const std::function<void(Entry, std::int64_t)>& settle);
+/// Where all scores are tiny or zero, an entry is its plain mean over the keys and a slight lean. Settles the
+/// entries whose mean is exactly on a boundary, if the lean's sign can be proved.
+void settle_faint_attention(const Problem& problem, PartialAnswer& answer, Product product);
 
 }  // namespace resampler::exact
