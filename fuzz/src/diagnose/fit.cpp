@@ -37,30 +37,31 @@ double best_scale(const Trial& trial) {
     const Matrix r = residuals(right * std::exp2(octaves));
     return dot(r, r);
   };
-  // With few entries the loss has several valleys, and then a fine grid is cheap. All arbitrary, in octaves.
-  constexpr size_t kMostNumbersForAFineGrid = 5000;
-  constexpr int kFarthest = 6;
-  const int steps = trial.shape.numbers() <= kMostNumbersForAFineGrid ? 8 : 1;
-  std::vector<std::pair<double, double>> losses;
-  for (int i = -kFarthest * steps; i <= kFarthest * steps; ++i) {
-    const double octaves = static_cast<double>(i) / steps;
-    losses.emplace_back(loss(octaves), octaves);
-  }
-  const double near = std::ranges::min(losses, {}, [](const auto& point) {
-                        return std::pair(point.first, std::abs(point.second));
-                      }).second;
+  // With few entries the loss has several valleys, some of them narrow. All of these are arbitrary.
+  constexpr size_t kFewEntries = 64;
+  constexpr int kFarthestOctave = 6;
   constexpr int kBits = 12;
-  const double reach = 1.0 / steps;
-  double scale =
-      right * std::exp2(boost::math::tools::brent_find_minima(loss, near - reach, near + reach, kBits).first);
-  for (int step = 0; step < 3; ++step) {
-    const Matrix here = residuals(scale);
-    const Matrix slope =
-        entrywise([](double a, double b) { return (a - b) / 1e-6; }, residuals(scale * (1 + 1e-6)), here);
-    const double change = dot(slope, here) / dot(slope, slope);
-    if (std::abs(change) < 0.01) scale *= 1 - change;
+  const bool has_few = trial.reply.output.cells().size() <= kFewEntries;
+  const double step = has_few ? 1.0 / 8 : 1;
+  std::vector<std::pair<double, double>> grid;  // Loss and octaves, from the right scale outwards.
+  for (int i = 0; i * step <= 2 * kFarthestOctave; ++i) {
+    const double octaves = step * (i % 2 == 0 ? i : -i - 1) / 2;
+    grid.emplace_back(loss(octaves), octaves);
   }
-  return scale;
+  std::ranges::stable_sort(grid, {}, &std::pair<double, double>::first);
+  grid.resize(has_few ? 8 : 1);
+  for (auto& [least, octaves] : grid) {
+    octaves = boost::math::tools::brent_find_minima(loss, octaves - step, octaves + step, kBits).first;
+    for (int turn = 0; turn < 3; ++turn) {
+      const Matrix here = residuals(right * std::exp2(octaves));
+      const Matrix slope = entrywise([](double a, double b) { return (a - b) / 1e-6; },
+                                     residuals(right * std::exp2(octaves + 1e-6)), here);
+      const double change = dot(slope, here) / dot(slope, slope);
+      if (std::abs(change) < 0.01) octaves -= change;
+    }
+    least = loss(octaves);
+  }
+  return right * std::exp2(std::ranges::min(grid, {}, &std::pair<double, double>::first).second);
 }
 
 struct Naming {
