@@ -113,7 +113,7 @@ def score_verdict(job):
         compute = getattr(kernel, "compute", None)
         report = oracle.check(kernel(mode), mode, seed, compute=compute, arrays=True, save_dir=None)
     is_right = report.verdict == right and (cause is None or set(report.mistakes) <= {cause})
-    return {"job": job, "right": is_right, "used": report.allowance_used, "text": str(report)[:500]}
+    return {"job": job, "right": is_right, "text": str(report)[:500]}
 
 
 def verdict_jobs(seeds):
@@ -136,7 +136,6 @@ def report_verdicts(results):
         return lambda rs: share([r for r in rs if r["job"][3] == title], lambda r: r["right"])
 
     print_table("right verdicts", results, {title: of_set(title) for title in (EXAMPLES, *SETS)}, MODES[1:])
-    print(f"most allowance used: {max(r['used'] for r in results):.0%}")
     for result in results:
         if not result["right"]:
             print("wrong verdict:", result["job"], result["text"])
