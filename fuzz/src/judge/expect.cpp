@@ -7,11 +7,22 @@
 namespace resampler {
 namespace {
 
+/// Whether it is narrow enough for a report's 9 digits, and to tell its side of a rounding boundary.
+/// Arbitrary.
+bool shows_its_digits(const Interval& interval) {
+  const double units = interval.hi * kUnitsPerOne;
+  const bool is_near_a_boundary =
+      std::abs(units - std::floor(units) - 0.5) < 1e-4 + 0x1p-50 * std::abs(units);
+  return interval.radius <= (is_near_a_boundary ? 1e-12 : 1e-9);
+}
+
 /// The true values, from the cheapest engine whose proven radius is lost in the allowance.
 Enclosure true_values(const Case& arguments, const Contract& contract, const Matrix& allowance) {
   const auto is_sharp = [&](const Interval& interval, double allowed) {
+    constexpr double kShareOfTheAllowance = 1.0 / 64;  // Arbitrary.
     return std::isfinite(interval.hi + interval.radius) &&
-           interval.radius <= (contract.is_statement() ? std::min(allowed, 1e-10) : allowed) / 64;
+           interval.radius <= allowed * kShareOfTheAllowance &&
+           (!contract.is_statement() || shows_its_digits(interval));
   };
   if (contract.arithmetic() != Dtype::kFloat64) {
     Enclosure enclosure = enclose(arguments, Precision::kDouble);
