@@ -6,7 +6,7 @@
 namespace resampler::cli {
 
 /// Removes what an earlier run left at the report paths among these words, so that no old pass outlives an
-/// error. Only what `is_report` is removed. It reads the words itself, since they may not parse.
+/// error. Only JSON and JUnit reports are removed. It reads the words itself, since they may not parse.
 void remove_old_reports(const std::vector<std::string>& words);
 
 /// Throws InputError if a report would replace the other one, one of `inputs`, or a case or output in a

@@ -72,13 +72,14 @@ def test_junit_names_tell_dtypes_apart(oracle):
     names = []
     for words in (
         [],
+        ["--dtype", "float64"],
         ["--dtype", "float32"],
         ["--dtype", "float32", "--compute", "tf32"],
         ["--dtype", "float16"],
     ):
         oracle("check", SOLUTION, *SMALL, *words, "--rounded", "--junit", "report.xml")
         names += [test.get("name") for test in cases_in("report.xml") if float(test.get("time")) > 0]
-    assert len(set(names)) == len(names) == 48
+    assert len(set(names)) == len(names) == 60
 
 
 def test_regenerate_leaves_a_read_only_file_alone(oracle):
