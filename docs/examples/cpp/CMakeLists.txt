@@ -8,6 +8,7 @@ find_package(GTest REQUIRED)
 
 add_executable(kernel_test kernel_test.cpp)
 target_link_libraries(kernel_test PRIVATE resampler::fuzz GTest::gtest_main)
+target_compile_options(kernel_test PRIVATE -O2)  # Unoptimised, the largest cases take minutes.
 
 enable_testing()
 add_test(NAME kernel_in_process COMMAND kernel_test)
