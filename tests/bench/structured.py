@@ -124,6 +124,8 @@ def _(case, d, width):
     for name in ("Wq", "Wk", "Wv"):
         case[name][:, half:] = case[name][:, :half]
     case["Wo"][half:] = -case["Wo"][:half]
+    case["Wq"][:, half:] *= 4
+    case["Wk"][:, half:] /= 4
 
 
 @structured("Wv Wo = 0, latents on boundaries")

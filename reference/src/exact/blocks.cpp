@@ -1,5 +1,7 @@
 #include "exact/blocks.hpp"
 
+#include <cmath>
+
 #include "resampler/execution.hpp"
 
 namespace resampler::exact {
@@ -74,8 +76,8 @@ class Heads {
     for (size_t first = 0; first < problem.shape().inner(); first += width_) {
       const std::vector<size_t> own = index_range(first, first + width_);
       if (is_zero(output_weights(own, cols)) || is_zero(of_head(problem->wv, first))) continue;
-      const auto twin = std::ranges::find_if(
-          heads_, [&](const Head& head) { return have_the_same_weights(head.first, first); });
+      const auto twin =
+          std::ranges::find_if(heads_, [&](const Head& head) { return attend_alike(head.first, first); });
       std::vector<size_t>& columns =
           (twin == heads_.end() ? heads_.emplace_back(first) : *twin).value_columns;
       columns.insert(columns.end(), own.begin(), own.end());
@@ -122,14 +124,27 @@ class Heads {
     return tabulate(cols.size(), rows.size(),
                     [&](size_t i, size_t k) { return problem_->wo(rows[k], cols[i]); });
   }
-  bool have_the_same_weights(size_t first, size_t other) const {
-    return std::ranges::all_of(std::array{problem_->wq, problem_->wk}, [&](MatrixView weight) {
+  /// Whether two heads have the same Wq and Wk, once a power of two is moved from one to the other.
+  bool attend_alike(size_t first, size_t other) const {
+    const auto match = [&](MatrixView weight, int shift) {
+      // Both ways, since a shift that underflows is not exact.
+      const auto is_shifted = [=](double x, double y) {
+        return std::ldexp(x, shift) == y && std::ldexp(y, -shift) == x;
+      };
       for (size_t i = 0; i < weight.rows(); ++i) {
-        if (!std::ranges::equal(weight.row(i).subspan(first, width_), weight.row(i).subspan(other, width_)))
+        const auto row = weight.row(i);
+        if (!std::ranges::equal(row.subspan(first, width_), row.subspan(other, width_), is_shifted))
           return false;
       }
       return true;
-    });
+    };
+    const auto exponent = [&](size_t col) {
+      int result = 0;
+      std::frexp(problem_->wq(0, col), &result);
+      return result;
+    };
+    const int shift = exponent(other) - exponent(first);
+    return match(problem_->wq, shift) && match(problem_->wk, -shift);
   }
 
   const Problem& problem_;
