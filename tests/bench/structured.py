@@ -117,15 +117,26 @@ def _(case, d, width):
     case["Wq"] *= 2.0**-670
 
 
-@structured("heads that cancel in pairs, latents on boundaries")
-def _(case, d, width):
+def cancel_in_pairs(case, half):
     put_on_boundaries(case)
-    half = d // 2
     for name in ("Wq", "Wk", "Wv"):
         case[name][:, half:] = case[name][:, :half]
     case["Wo"][half:] = -case["Wo"][:half]
-    case["Wq"][:, half:] *= 4
-    case["Wk"][:, half:] /= 4
+
+
+@structured("heads that cancel in pairs, latents on boundaries")
+def _(case, d, width):
+    cancel_in_pairs(case, d // 2)
+    case["Wq"][:, d // 2 :] *= 4
+    case["Wk"][:, d // 2 :] /= 4
+
+
+@structured("the same, with the twins' Wq and Wk negated and reordered")
+def _(case, d, width):
+    cancel_in_pairs(case, d // 2)
+    for name in ("Wq", "Wk"):
+        twins = case[name][:, d // 2 :]
+        twins[:] = -twins[:, np.arange(d // 2) ^ 1]
 
 
 @structured("Wv Wo = 0, latents on boundaries")
@@ -184,3 +195,23 @@ def _(case, d, width):
 def _(case, d, width):
     blur_the_values(case, d)
     case["Wq"] *= 1e-100
+
+
+@structured("the same with Wq = 0 in half of the heads, Wk = 0 in the rest")
+def _(case, d, width):
+    blur_the_values(case, d)
+    case["Wq"][:, : d // 2] = case["Wk"][:, d // 2 :] = 0
+
+
+@structured("the same with 1e-300 for those zeros")
+def _(case, d, width):
+    blur_the_values(case, d)
+    case["Wq"][:, : d // 2] *= 1e-300
+    case["Wk"][:, d // 2 :] *= 1e-300
+
+
+@structured("the same with scores whose terms cancel")
+def _(case, d, width):
+    blur_the_values(case, d)
+    case["Wq"][:, 1::2] = case["Wq"][:, ::2]
+    case["Wk"][:, 1::2] = -case["Wk"][:, ::2]

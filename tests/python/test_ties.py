@@ -73,6 +73,17 @@ def test_faint_scores_tip_a_mean_that_is_on_a_boundary(oracle):
     assert sum(answer_in_mpmath(*c, digits=12)[0] != a[0] for c, a in zip(cases, answers, strict=True)) > 10
 
 
+def test_heads_that_are_flat_or_faint_each_in_its_own_way(oracle):
+    cases = [near_tie_case(seed) for seed in range(120)]
+    for i, case in enumerate(cases):
+        L, X = np.array(case[0]), np.reshape(case[1], (-1, len(case[2])))
+        Wq, Wk = np.sign(case[2]), np.array(case[3])
+        Wq[:, ::2] *= [0, 2.0**-60, 2.0**-300][i % 3]
+        Wk[:, 1::2] *= [0, 2.0**-61, 1, 2.0**-300][i % 4]
+        case[1:4] = np.vstack([X, -X, -L]).tolist(), Wq.tolist(), Wk.tolist()
+    assert_both_engines_give(oracle, cases, [answer_in_mpmath(*case) for case in cases])
+
+
 @pytest.mark.parametrize("name", STRUCTURED)
 def test_hand_made_inputs_agree_with_mpmath(oracle, name):
     *matrices, heads = STRUCTURED[name](2, 6, 4, 2)

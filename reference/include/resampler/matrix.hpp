@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -114,6 +115,13 @@ auto stacked(const G& top, const G& bottom) {
 /// Copies `block` into a larger matrix, with its first entry at (row, col).
 inline void paste(const Matrix& block, Matrix& into, size_t row, size_t col) {
   for (size_t i = 0; i < block.rows(); ++i) std::ranges::copy(block.row(i), &into(row + i, col));
+}
+
+/// Of the numbers' absolute values; 0 if there are none.
+inline double largest_size(std::span<const double> numbers) {
+  double largest = 0;
+  for (const double x : numbers) largest = std::max(largest, std::abs(x));
+  return largest;
 }
 
 /// first, first + 1, ..., end - 1.

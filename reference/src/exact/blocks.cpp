@@ -1,7 +1,5 @@
 #include "exact/blocks.hpp"
 
-#include <cmath>
-
 #include "resampler/execution.hpp"
 
 namespace resampler::exact {
@@ -46,9 +44,12 @@ std::vector<size_t> wanted_columns(Indices rows, std::vector<size_t> cols, const
 class AlongKeys {
  public:
   AlongKeys() = default;
+  AlongKeys(const Matrix& weight, const ExactMatrix& context, Product product)
+      : first_(ExactMatrix(transposed(weight)).times(context, product)), product_(product) {}
+  /// This one may refer to `context`, where that is cheaper.
   AlongKeys(const Matrix& weight, const ExactMatrix& context, size_t rows_to_come, Product product)
       : first_(transposed(weight)), product_(product) {
-    constexpr size_t kLongerNumbers = 3;  // Derived: x W^T has about three times the digits of W.
+    constexpr size_t kLongerNumbers = 3;  // An estimate: x W^T has about three times the digits of W.
     if (kLongerNumbers * rows_to_come >= weight.cols()) {
       first_ = first_.times(context, product);
     } else {
@@ -67,92 +68,119 @@ class AlongKeys {
   Product product_ = nullptr;
 };
 
-/// The heads that reach some columns of the output. Those with the same Wq and Wk attend alike, so they
-/// become one head with wider values, in which they can cancel each other.
+/// How far each score is above the first key's, which is all that a softmax sees.
+std::vector<Integer> differences(const ExactMatrix& scores, size_t row, int unit) {
+  std::vector<Integer> by_key = scores.row(row, unit);
+  for (size_t key = by_key.size(); key-- > 0;) by_key[key] -= by_key[0];
+  return by_key;
+}
+
+/// For each head, the first one that attends as it does in every row.
+std::vector<size_t> leaders_of(const std::vector<ExactMatrix>& scores, size_t rows) {
+  const int unit = common_unit(scores);
+  std::vector<size_t> leaders(scores.size());
+  for (size_t i = 0; i < rows && leaders != index_range(0, scores.size()); ++i) {
+    std::map<std::pair<size_t, std::vector<Integer>>, size_t> teams;
+    for (size_t h = 0; h < scores.size(); ++h)
+      leaders[h] = teams.try_emplace({leaders[h], differences(scores[h], i, unit)}, h).first->second;
+  }
+  return leaders;
+}
+
+bool is_constant(const ExactMatrix& matrix, size_t rows) {
+  return std::ranges::all_of(index_range(0, rows), [&](size_t row) { return matrix.is_constant(row); });
+}
+
+/// The heads that reach some columns of the output. Those that attend alike become one team with wider
+/// values, in which they can cancel each other.
 class Heads {
  public:
   Heads(const Problem& problem, size_t rows_to_come, Indices cols, Product product, size_t threads)
-      : problem_(problem), width_(problem.shape().head_width), product_(product), threads_(threads) {
+      : problem_(problem),
+        width_(problem.shape().head_width),
+        cols_to_come_(cols.size()),
+        product_(product),
+        threads_(threads) {
     for (size_t first = 0; first < problem.shape().inner(); first += width_) {
-      const std::vector<size_t> own = index_range(first, first + width_);
-      if (is_zero(output_weights(own, cols)) || is_zero(of_head(problem->wv, first))) continue;
-      const auto twin =
-          std::ranges::find_if(heads_, [&](const Head& head) { return attend_alike(head.first, first); });
-      std::vector<size_t>& columns =
-          (twin == heads_.end() ? heads_.emplace_back(first) : *twin).value_columns;
-      columns.insert(columns.end(), own.begin(), own.end());
+      if (!is_zero(output_weights(index_range(first, first + width_), cols)) &&
+          !is_zero(of_head(problem->wv, first)))
+        firsts_.push_back(first);
     }
-    if (heads_.empty()) return;
+    if (firsts_.empty()) return;
     context_ = ExactMatrix(transposed(stacked(problem->feats, problem->latents)));
-    parallel_for(size(), threads, [&](size_t h, size_t /*worker*/) {
-      heads_[h].scores = {of_head(problem->wk, heads_[h].first), context_, rows_to_come, product};
-      const Indices columns = heads_[h].value_columns;
-      const Matrix wv = tabulate(problem->wv.rows(), columns.size(),
-                                 [&](size_t i, size_t k) { return problem->wv(i, columns[k]); });
-      heads_[h].values = {wv, context_, cols.size(), product};
+    keys_ = of_each(size(), [&](size_t h) {
+      return AlongKeys(of_head(problem->wk, firsts_[h]), context_, rows_to_come, product);
     });
   }
 
-  size_t size() const { return heads_.size(); }
+  size_t size() const { return firsts_.size(); }
 
-  std::vector<ExactMatrix> scores(const ExactMatrix& latents) const {
-    return of_each([&](const Head& head) {
-      return head.scores(latents.times(ExactMatrix(of_head(problem_->wq, head.first)), product_));
+  /// Forms the teams for these rows of the latents, and gives each team's scores.
+  std::vector<ExactMatrix> join(const ExactMatrix& latents, size_t rows) {
+    std::vector<ExactMatrix> scores = of_each(size(), [&](size_t h) {
+      return keys_[h](latents.times(ExactMatrix(of_head(problem_->wq, firsts_[h])), product_));
     });
+    const std::vector<size_t> leaders = leaders_of(scores, rows);
+    std::vector<Team> teams;
+    std::vector<ExactMatrix> of_teams;
+    for (size_t h = 0; h < size(); ++h) {
+      if (leaders[h] != h) continue;
+      Team& team = teams.emplace_back(Team{{}, is_constant(scores[h], rows)});
+      of_teams.push_back(std::move(scores[h]));
+      for (size_t col = 0; col < size() * width_; ++col) {
+        if (leaders[col / width_] == h) team.columns.push_back(firsts_[col / width_] + col % width_);
+      }
+    }
+    if (std::exchange(teams_, teams) != teams)
+      values_ = of_each(teams.size(), [&](size_t t) { return values_of(teams[t]); });
+    return of_teams;
   }
+
+  /// Of each team.
   std::vector<ExactMatrix> values(Indices cols) const {
-    return of_each(
-        [&](const Head& head) { return head.values(ExactMatrix(output_weights(head.value_columns, cols))); });
+    return of_each(teams_.size(), [&](size_t t) {
+      ExactMatrix values = values_[t](ExactMatrix(output_weights(teams_[t].columns, cols)));
+      if (!teams_[t].is_flat) return values;
+      Matrix first_key(1, problem_.shape().keys());
+      first_key(0, 0) = 1;
+      return values.times(ExactMatrix(first_key), product_);
+    });
   }
 
  private:
-  struct Head {
-    explicit Head(size_t first) : first(first) {}
-
-    size_t first;  // Column of Wq and Wk.
-    std::vector<size_t> value_columns;
-    AlongKeys scores, values;
+  struct Team {
+    std::vector<size_t> columns;  // Of Wv.
+    bool is_flat;  // Equal weights see only the values' total, so the first key is given it all.
+    bool operator==(const Team&) const = default;
   };
 
-  std::vector<ExactMatrix> of_each(const std::function<ExactMatrix(const Head&)>& f) const {
-    std::vector<ExactMatrix> results(size());
-    parallel_for(size(), threads_, [&](size_t h, size_t /*worker*/) { results[h] = f(heads_[h]); });
+  template <class F>
+  std::vector<std::invoke_result_t<F, size_t>> of_each(size_t count, F f) const {
+    std::vector<std::invoke_result_t<F, size_t>> results(count);
+    parallel_for(count, threads_, [&](size_t i, size_t /*worker*/) { results[i] = f(i); });
     return results;
+  }
+  AlongKeys values_of(const Team& team) const {
+    const Matrix wv = tabulate(problem_->wv.rows(), team.columns.size(),
+                               [&](size_t i, size_t k) { return problem_->wv(i, team.columns[k]); });
+    if (!team.is_flat) return {wv, context_, cols_to_come_, product_};
+    return {wv, context_.times(ExactMatrix(Matrix(problem_.shape().keys(), 1, 1)), product_), product_};
   }
   Matrix of_head(MatrixView weight, size_t first) const { return column_range(weight, first, width_); }
   Matrix output_weights(Indices rows, Indices cols) const {
     return tabulate(cols.size(), rows.size(),
                     [&](size_t i, size_t k) { return problem_->wo(rows[k], cols[i]); });
   }
-  /// Whether two heads have the same Wq and Wk, once a power of two is moved from one to the other.
-  bool attend_alike(size_t first, size_t other) const {
-    const auto match = [&](MatrixView weight, int shift) {
-      // Both ways, since a shift that underflows is not exact.
-      const auto is_shifted = [=](double x, double y) {
-        return std::ldexp(x, shift) == y && std::ldexp(y, -shift) == x;
-      };
-      for (size_t i = 0; i < weight.rows(); ++i) {
-        const auto row = weight.row(i);
-        if (!std::ranges::equal(row.subspan(first, width_), row.subspan(other, width_), is_shifted))
-          return false;
-      }
-      return true;
-    };
-    const auto exponent = [&](size_t col) {
-      int result = 0;
-      std::frexp(problem_->wq(0, col), &result);
-      return result;
-    };
-    const int shift = exponent(other) - exponent(first);
-    return match(problem_->wq, shift) && match(problem_->wk, -shift);
-  }
 
   const Problem& problem_;
-  size_t width_;
+  size_t width_, cols_to_come_;
   Product product_;
   size_t threads_;
-  ExactMatrix context_;  // Transposed.
-  std::vector<Head> heads_;
+  ExactMatrix context_;          // Transposed.
+  std::vector<size_t> firsts_;   // Each head's first column.
+  std::vector<AlongKeys> keys_;  // By head.
+  std::vector<Team> teams_;
+  std::vector<AlongKeys> values_;  // By team.
 };
 
 /// How some rows attend.
@@ -174,12 +202,6 @@ struct Attending {
   std::vector<Attention> attention;
   std::vector<Matrix> softmax;
 };
-
-bool are_constant(const std::vector<ExactMatrix>& values, size_t rows) {
-  return std::ranges::all_of(values, [&](const ExactMatrix& head) {
-    return std::ranges::all_of(index_range(0, rows), [&](size_t row) { return head.is_constant(row); });
-  });
-}
 
 /// The mean of the values in each group of keys, if that is the same whole number for all the groups.
 std::optional<Integer> common_mean(const std::vector<Integer>& by_key, const Ranking& ranking) {
@@ -241,25 +263,28 @@ void for_each_block(const Problem& problem, const IsWanted& is_wanted, Product p
   std::erase_if(rows, [&](size_t row) { return !has_wanted({&row, 1}, cols, is_wanted); });
   constexpr double kCostOfANumber = 1000;  // Arbitrary: only a tiny case is not worth threads.
   const size_t threads = threads_for(kCostOfANumber * real(shape.numbers()));
-  const Heads heads(problem, rows.size(), cols, product, threads);
+  Heads heads(problem, rows.size(), cols, product, threads);
   const size_t scores_in_a_row = std::max<size_t>(1, heads.size() * shape.keys());
 
   for_each_run(rows, kScoresAtOnce / scores_in_a_row, [&](Indices some_rows) {
     const ExactMatrix latents(take_rows(problem->latents, some_rows));
-    // Where every key has the same values, any attention gives the same, and the scores are not needed.
+    const std::vector<ExactMatrix> scores = heads.join(latents, some_rows.size());
+    // Where every key has the same values, any attention gives the same, and no weight is needed.
     std::optional<Attending> flat;
     std::optional<Attending> scored;
     const auto use_columns = [&](Indices some_cols) {
       checkpoint({"exact arithmetic", some_rows[0] * shape.width + some_cols[0] * some_rows.size(),
                   shape.latents * shape.width});
       const std::vector<ExactMatrix> values = heads.values(some_cols);
-      const bool is_flat = !scored && are_constant(values, some_cols.size());
+      const bool is_flat = !scored && std::ranges::all_of(values, [&](const ExactMatrix& team) {
+        return is_constant(team, some_cols.size());
+      });
       std::optional<Attending>& attending = is_flat ? flat : scored;
       if (!attending) {
-        attending.emplace(is_flat
-                              ? std::vector(heads.size(), ExactMatrix(Matrix(some_rows.size(), shape.keys())))
-                              : heads.scores(latents),
-                          some_rows.size(), shape, threads);
+        attending.emplace(
+            is_flat ? std::vector(scores.size(), ExactMatrix(Matrix(some_rows.size(), shape.keys())))
+                    : scores,
+            some_rows.size(), shape, threads);
       }
       use({some_rows, some_cols, latents, attending->attention, attending->softmax, values, threads});
     };

@@ -16,20 +16,44 @@ namespace {
 
 constexpr int kCeilingOfZeros = -100'000;  // Arbitrary: far below any sum of doubles' exponents.
 
-/// Every entry is under 2^this in size.
-int ceiling_of(MatrixView matrix) {
-  double largest = 0;
-  for (const double x : matrix.cells()) largest = std::max(largest, std::abs(x));
-  return largest == 0 ? kCeilingOfZeros : std::ilogb(largest) + 1;
+/// Numbers up to `largest` in size are under 2^this.
+int ceiling_of(double largest) { return largest == 0 ? kCeilingOfZeros : std::ilogb(largest) + 1; }
+int ceiling_of(MatrixView matrix) { return ceiling_of(largest_size(matrix.cells())); }
+
+std::vector<int> column_ceilings(MatrixView matrix) {
+  std::vector<double> largest(matrix.cols());
+  for (size_t i = 0; i < matrix.rows(); ++i) {
+    for (size_t j = 0; j < matrix.cols(); ++j) largest[j] = std::max(largest[j], std::abs(matrix(i, j)));
+  }
+  std::vector<int> ceilings(largest.size());
+  std::ranges::transform(largest, ceilings.begin(), [](double x) { return ceiling_of(x); });
+  return ceilings;
 }
+
+/// A score's terms are under 2^(2 inputs + pairs). Each column of Wq meets only its own column of Wk, so one
+/// head may owe its faint scores to Wq and another to Wk.
+struct Ceilings {
+  explicit Ceilings(const Problem& problem)
+      : inputs(std::max(ceiling_of(problem->latents), ceiling_of(problem->feats))),
+        wq(column_ceilings(problem->wq)) {
+    const std::vector<int> wk = column_ceilings(problem->wk);
+    for (size_t col = 0; col < wq.size(); ++col) pairs = std::max(pairs, wq[col] + wk[col]);
+  }
+  int scores() const { return 2 * inputs + pairs; }
+
+  int inputs;
+  std::vector<int> wq;
+  int pairs = 2 * kCeilingOfZeros;
+};
 
 /// A product of matrices, and the same product of their entries' sizes, which bounds it and its errors.
 struct Bounded {
   Matrix value, size;
 
-  /// In units of 2^ceiling, so that nothing overflows.
-  static Bounded of(MatrixView matrix, int ceiling) {
-    const Matrix scaled = entrywise([=](double x) { return std::ldexp(x, -ceiling); }, matrix);
+  /// In units of 2^ceiling(column), so that nothing overflows.
+  static Bounded of(MatrixView matrix, const std::function<int(size_t)>& ceiling) {
+    const Matrix scaled = tabulate(matrix.rows(), matrix.cols(),
+                                   [&](size_t i, size_t j) { return std::ldexp(matrix(i, j), -ceiling(j)); });
     return {scaled, entrywise([](double x) { return std::abs(x); }, scaled)};
   }
   Bounded times(const Bounded& right, Product product) const {
@@ -52,15 +76,18 @@ struct Lean {
   }
 };
 
-Lean lean_of(const Problem& problem, const Matrix& context, Product product) {
+Lean lean_of(const Problem& problem, const Matrix& context, const Ceilings& ceilings, Product product) {
   const Shape shape = problem.shape();
-  const int input_ceiling = ceiling_of(context);
-  const Bounded inputs = Bounded::of(context, input_ceiling);
-  const auto weight = [](MatrixView w) { return Bounded::of(w, ceiling_of(w)); };
-  const Bounded q = Bounded::of(problem->latents, input_ceiling).times(weight(problem->wq), product);
-  const Bounded k = inputs.times(weight(problem->wk), product);
+  const auto input = [&](MatrixView x) { return Bounded::of(x, [&](size_t) { return ceilings.inputs; }); };
+  const auto weight = [](MatrixView w) {
+    return Bounded::of(w, [all = ceiling_of(w)](size_t) { return all; });
+  };
+  const Bounded inputs = input(context);
+  const Bounded wq = Bounded::of(problem->wq, [&](size_t col) { return ceilings.wq[col]; });
+  const Bounded wk = Bounded::of(problem->wk, [&](size_t col) { return ceilings.pairs - ceilings.wq[col]; });
+  const Bounded q = input(problem->latents).times(wq, product);
+  const Bounded k = inputs.times(wk, product);
   const Bounded v = inputs.times(weight(problem->wv), product);
-  const int score_exponent = 2 * input_ceiling + ceiling_of(problem->wq) + ceiling_of(problem->wk);
 
   const double keys = real(shape.keys());
   // Derived, in roundoffs of S V: a centred score is at most 2 S and errs by 4 d + 2 w + keys + 6, a value
@@ -82,14 +109,14 @@ Lean lean_of(const Problem& problem, const Matrix& context, Product product) {
       const double mean = std::reduce(row.begin(), row.end()) / keys;
       for (double& score : row) score = (score - mean) / keys;
       const double largest = std::ranges::max(scores.size.row(i));
-      const double share = largest * (rounding + 2 * std::ldexp(largest, score_exponent));
+      const double share = largest * (rounding + 2 * std::ldexp(largest, ceilings.scores()));
       for (size_t col = 0; col < shape.head_width; ++col)
         heads.size(i, first + col) = share * largest_values[col];
     }
     paste(product(scores.value, values.value), heads.value, 0, first);
   }
   Lean lean{heads.times(weight(problem->wo), product),
-            score_exponent + input_ceiling + ceiling_of(problem->wv) + ceiling_of(problem->wo)};
+            ceilings.scores() + ceilings.inputs + ceiling_of(problem->wv) + ceiling_of(problem->wo)};
   for (double& radius : lean.sum.size.cells()) radius += 0x1p-900;  // Far more than all that can underflow.
   return lean;
 }
@@ -97,13 +124,12 @@ Lean lean_of(const Problem& problem, const Matrix& context, Product product) {
 }  // namespace
 
 void settle_faint_attention(const Problem& problem, PartialAnswer& answer, Product product) {
-  const int input_ceiling = std::max(ceiling_of(problem->latents), ceiling_of(problem->feats));
-  const int score_ceiling = 2 * input_ceiling + ceiling_of(problem->wq) + ceiling_of(problem->wk);
+  const Ceilings ceilings(problem);
   constexpr int kFaint = -20;  // Arbitrary: with larger scores, other steps settle nearly every entry.
-  if (score_ceiling > kFaint) return;
-  const bool is_flat = score_ceiling < kCeilingOfZeros / 2;
+  if (ceilings.scores() > kFaint) return;
+  const bool is_flat = ceilings.scores() < kCeilingOfZeros / 2;
   const Matrix context = stacked(problem->feats, problem->latents);
-  const Lean lean = is_flat ? Lean{} : lean_of(problem, context, product);
+  const Lean lean = is_flat ? Lean{} : lean_of(problem, context, ceilings, product);
 
   ExactMatrix totals(Matrix(1, context.rows(), 1));
   for (const MatrixView factor : {MatrixView(context), problem->wv, problem->wo}) {

@@ -10,9 +10,7 @@ namespace resampler::exact {
 std::optional<Case> trimmed(const Problem& problem) {
   const auto matrices = problem->matrices();
   std::array<long double, 6> largest{};  // Their products overflow a double.
-  for (size_t m = 0; m < matrices.size(); ++m) {
-    for (const double x : matrices[m]->cells()) largest[m] = std::max<long double>(largest[m], std::abs(x));
-  }
+  for (size_t m = 0; m < matrices.size(); ++m) largest[m] = largest_size(matrices[m]->cells());
   largest[0] = largest[1] = std::max(largest[0], largest[1]);
   const auto [c, unused, wq, wk, wv, wo] = largest;
   const Shape shape = problem.shape();
