@@ -24,7 +24,9 @@ Engine engine_named(const std::string& name) {
 int run_forward(const Settings& settings) {
   const Case arguments = read_case(settings.input, settings.heads).arguments;
   const Engine engine = engine_named(settings.engine.empty() ? "proven" : settings.engine);
-  print(format_matrix(naming_file(settings.input, [&] { return engine(arguments); }).values) + "\n");
+  print(format_matrix(naming_file(settings.input, [&] { return engine(arguments); }).values,
+                      arguments.shape().batch) +
+        "\n");
   return kExitPass;
 }
 

@@ -102,18 +102,30 @@ class CommandLine {
     add_contract(app);
     add_seed(app);
     add_count(app, "--cases", suite.cases, 1, "Cases in all (default: all that the plan has)");
-    const auto add_limit = [&](const std::string& name, const std::string& what) {
-      add_value(app, name, name == "--preset" ? "NAME" : "SIZES", what,
+    const auto add_limit = [&](const std::string& name, const std::string& what, const char* type = "SIZES") {
+      add_value(app, name, type, what,
                 [&suite, name](const std::string& text) { suite.limits.set(name, text); });
     };
+    std::vector<std::string_view> models;
+    std::ranges::transform(kNamedBlocks, std::back_inserter(models), &NamedBlock::name);
+    // CLI11 applies options in this order, and --preset needs the block.
+    add_limit("--block",
+              fmt::format("What the code computes: any of {}; or a model's block: {}",
+                          fmt::join(kFeatureNames, ", "), fmt::join(models, ", ")),
+              "LIST");
+    add_limit("--eps", "Of the norms (default: the model's, or 1e-5)", "NUMBER");
+    add_limit("--scale", "The only scale to send, with scale in the block", "NUMBER");
     add_limit("--n-latents", "Supported numbers of latents: a value (64), list (32,64) or range (1-8)");
     add_limit("--n-feats", "Supported numbers of feats; 0 is sent only if listed");
     add_limit("--heads", "Supported numbers of heads");
     add_limit("--head-width", "Supported head widths");
     add_limit("--width", "Supported model widths d, if not heads x head width");
+    add_limit("--batch", "Supported numbers of items");
+    add_limit("--key-heads", "Supported numbers of key heads");
+    add_limit("--feats-width", "Supported widths of the feats");
     std::vector<std::string_view> presets;
     std::ranges::transform(kPresets, std::back_inserter(presets), &Preset::name);
-    add_limit("--preset", fmt::format("A real model's shape: {}", fmt::join(presets, ", ")));
+    add_limit("--preset", fmt::format("A real model's shape: {}", fmt::join(presets, ", ")), "NAME");
   }
 
   void add_reports(CLI::App& app) {

@@ -14,31 +14,31 @@
 namespace resampler::python {
 namespace {
 
-using Array = nb::ndarray<nb::numpy, double, nb::ndim<2>>;
+using Array = nb::ndarray<nb::numpy, double>;
 
-Array to_array(Matrix matrix) {
+Array to_array(Matrix matrix, std::span<const size_t> shape) {
   auto* owned = new Matrix(std::move(matrix));
   const nb::capsule owner(owned, [](void* pointer) noexcept { delete static_cast<Matrix*>(pointer); });
-  return Array(owned->cells().data(), {owned->rows(), owned->cols()}, owner);
+  return Array(owned->cells().data(), shape.size(), shape.data(), owner);
 }
 
-Matrix copy_of(MatrixView view) {
-  return {view.rows(), view.cols(), {view.cells().begin(), view.cells().end()}};
+template <Matrix (*Engine)(const Problem&)>
+Array forward(const nb::tuple& values, const nb::dict& options) {
+  const BorrowedArguments arguments(values, options);
+  const Problem problem = arguments.problem();
+  const std::array shape{problem.shape().batch, problem.shape().latents, problem.shape().width};
+  return to_array(interruptibly([&] { return Engine(problem); }),
+                  std::span(shape).subspan(shape[0] > 0 ? 0 : 1));
 }
 
-Array fast(const nb::tuple& values) {
-  const BorrowedArguments arguments(values);
-  return to_array(interruptibly([&] { return fast_forward(arguments.problem()); }));
-}
+Matrix fast(const Problem& problem) { return fast_forward(problem); }
+Matrix exact(const Problem& problem) { return proven_answer(problem).values; }
 
-Array exact(const nb::tuple& values) {
-  const BorrowedArguments arguments(values);
-  return to_array(interruptibly([&] { return proven_answer(arguments.problem()).values; }));
-}
-
-Reply reply_from(nb::handle output) {
+Reply reply_from(nb::handle output, const Shape& shape, bool is_lenient) {
   try {
-    return {Reply::kOutput, copy_of(BorrowedMatrix().read(output, std::nullopt))};
+    BorrowedTensor tensor;
+    Matrix values = copy_of(tensor.read(output, std::nullopt));
+    return reply_with({std::move(values), tensor.items()}, shape, is_lenient);
   } catch (const InputError& error) {
     return {Reply::kNoOutput, {}, std::string("returned something other than a matrix: ") + error.what()};
   }
@@ -53,7 +53,8 @@ Contract to_contract(const Promise& promise) {
           compute ? std::optional(parse_compute(*compute)) : std::nullopt};
 }
 
-/// `call(matrices, num_heads)` returns (output, names of changed arguments, traceback).
+/// `call(tensors by name, num_heads, settings as JSON by name)` returns (output, names of changed arguments,
+/// traceback).
 Report check_callable(const nb::callable& call, const std::string& name, const Promise& promise,
                       std::uint64_t seed, std::optional<size_t> cases,
                       const std::map<std::string, std::string>& limits, const std::optional<Path>& only_case,
@@ -65,33 +66,36 @@ Report check_callable(const nb::callable& call, const std::string& name, const P
   for (const auto& [option, text] : limits) options.suite.limits.set(option, text);
   const auto run = [&](const Case& arguments) {
     const nb::gil_scoped_acquire gil;
-    nb::list matrices;
-    for (const Matrix* matrix : arguments.matrices()) matrices.append(to_array(*matrix));
+    nb::dict tensors;
+    nb::dict settings;
+    for (const size_t index : arguments.given())
+      tensors[nb::cast(kTensors[index].name)] =
+          to_array(arguments.tensor(index), array_shape(arguments, index));
+    for (const auto& [key, json] : settings_of(arguments)) settings[key.c_str()] = json;
     // Not through nanobind, whose own frames would be unwound.
-    const nb::tuple given = nb::make_tuple(matrices, arguments.num_heads);
+    const nb::tuple given = nb::make_tuple(tensors, arguments.num_heads, settings);
     const nb::object result =
         nb::steal(outliving_python([&] { return PyObject_CallObject(call.ptr(), given.ptr()); }));
     if (!result.is_valid()) throw nb::python_error();
     Call::leave_if_exiting();
     const auto traceback = nb::cast<std::string>(result[2]);
     if (!traceback.empty()) return Reply{Reply::kException, {}, "raised an exception", traceback};
-    Reply reply = reply_from(result[0]);
+    // A module that was given x[None] returns an array with that axis.
+    const nb::object output = result[0];
+    const bool is_lenient = arguments.shape().batch == 0 && nb::hasattr(output, "shape");
+    Reply reply = reply_from(output, arguments.shape(), is_lenient);
     reply.changed_arguments = nb::cast<std::string>(result[1]);
     return reply;
   };
   return interruptibly([&] { return check(Implementation{name, run}, options); });
 }
 
-Report compare_output(nb::handle output, const nb::tuple& values, const Promise& promise) {
-  const BorrowedArguments arguments(values);
-  const Reply reply = reply_from(output);
-  return interruptibly([&] {
-    const Problem problem = arguments.problem();
-    Case owned;
-    for (size_t i = 0; i < kMatrixNames.size(); ++i) *owned.matrices()[i] = copy_of(*problem->matrices()[i]);
-    owned.num_heads = problem->num_heads;
-    return compare(owned, reply, to_contract(promise));
-  });
+Report compare_output(nb::handle output, const nb::tuple& values, const nb::dict& options,
+                      const Promise& promise) {
+  const BorrowedArguments arguments(values, options);
+  const Problem problem = arguments.problem();
+  const Reply reply = reply_from(output, problem.shape(), true);
+  return interruptibly([&] { return compare(problem.copy(), reply, to_contract(promise)); });
 }
 
 void bind_report(nb::module_& module) {
@@ -102,6 +106,7 @@ void bind_report(nb::module_& module) {
       .def_prop_ro("cases", [](const Report& r) { return r.cases.size(); })
       .def_prop_ro("counterexample",
                    [](const Report& r) { return r.counterexample ? r.counterexample->file : std::nullopt; })
+      .def_prop_ro("options", [](const Report& r) { return r.options.names(); })
       .def_ro("seed", &Report::seed)
       .def_ro("allowance_used", &Report::allowance_used)
       .def_ro("not_exposable", &Report::not_exposable)
@@ -130,11 +135,11 @@ NB_MODULE(_core, module) {
   const nb::exception<Undecided> undecided(module, "Undecided", PyExc_ArithmeticError);
   bind_report(module);
   const nb::call_guard<Call> guard;
-  module.def("fast", fast, guard);
-  module.def("exact", exact, guard);
+  module.def("fast", forward<fast>, guard);
+  module.def("exact", forward<exact>, guard);
   module.def("check", check_callable, arg(), arg(), arg(), arg(), arg().none(), arg(), arg().none(),
              arg().none(), arg().none(), arg(), guard);
-  module.def("compare", compare_output, arg().none(), arg(), arg(), guard);
+  module.def("compare", compare_output, arg().none(), arg(), arg(), arg(), guard);
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(Call::end_all));
 }
 

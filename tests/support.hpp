@@ -20,10 +20,24 @@ inline Case random_case(const Shape& shape, unsigned seed = 1) {
   return {matrix(shape.latents, d, false),
           matrix(shape.feats, d, false),
           matrix(d, shape.inner(), true),
-          matrix(d, shape.inner(), true),
-          matrix(d, shape.inner(), true),
+          matrix(d, shape.key_inner(), true),
+          matrix(d, shape.key_inner(), true),
           matrix(shape.inner(), d, true),
           shape.heads};
+}
+
+/// With every optional tensor. The mask hides every third feat, from feat 2.
+inline Case with_every_tensor(Case c) {
+  std::mt19937_64 engine(2);
+  std::normal_distribution<double> normal(0, 0.2);
+  const Shape shape = c.shape();
+  for (size_t index = kRequiredTensors; index < kTensorCount; ++index) {
+    const auto& kind = kTensors[index];
+    c.tensor(index) = tabulate(shape[kind.rows], shape[kind.cols], [&](size_t, size_t col) {
+      return kind.role == Role::kMask ? real(col % 3 != 2 ? 1 : 0) : kind.neutral() + normal(engine);
+    });
+  }
+  return c;
 }
 
 /// d = 1 with flat attention: the output is latent + wo (latent + feat) / 2.

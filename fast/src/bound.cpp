@@ -26,7 +26,7 @@ double norm_from(double squares) { return std::sqrt(squares) + 0x1p-250; }
 
 /// Step 1: what each kind of operation can lose, relative to the size of its operands.
 struct Rounding {
-  const Plan& plan;
+  const PassPlan& plan;
 
   double operation() const { return plan.double_double() ? kPairOperation : kUnit; }
   double exp() const { return plan.double_double() ? 0x1p-90 : 8 * kUnit; }
@@ -34,6 +34,7 @@ struct Rounding {
     if (plan.double_double()) return kCompensatedProduct;
     return static_cast<double>(std::min(terms, kDepthBlock) + ceil_div(terms, kDepthBlock)) * kUnit;
   }
+  double query_operation() const { return plan.compensated_queries() ? kPairOperation : kUnit; }
   /// The two products on the queries' side, which are then rounded to the working precision.
   double query_product(size_t terms) const {
     return plan.compensated_queries() ? kCompensatedProduct : product(terms);
@@ -44,50 +45,141 @@ struct Rounding {
   }
 };
 
-/// For one head and query: a bound on the norm of its output, and on the norm of that output's error.
-struct HeadBound {
+/// 0 for a vector that is left out.
+double norm_of(MatrixView vector) {
+  const auto cells = vector.cells();
+  return cells.empty() ? 0 : norm_from(std::inner_product(cells.begin(), cells.end(), cells.begin(), 0.0));
+}
+
+/// "Norms" in docs/proof.md: the error of a normed row.
+class NormError {
+ public:
+  NormError(const Problem& problem, MatrixView weight, MatrixView bias, double operation)
+      : root_(std::sqrt(real(weight.cols()))),
+        weight_(largest_size(weight.cells())),
+        bias_(norm_of(bias) + 0x1p-250),
+        operation_(operation),
+        centres_(problem->spec.norm == Norm::kLayer) {}
+
+  /// If the row erred by `before`.
+  double operator()(double before, const kernels::Spread& spread) const {
+    if (root_ == 0) return before;
+    const double sum = 10 * operation_ + 0x1p-90;
+    const double shift =
+        before * spread.gain + (centres_ ? (sum + 4 * operation_) * root_ * (1 + spread.offset) : 0);
+    if (std::isinf(spread.gain)) return HUGE_VAL;
+    return weight_ * (shift * (1 + shift / root_) + (sum + 10 * operation_) * root_) + operation_ * bias_;
+  }
+
+ private:
+  double root_, weight_, bias_, operation_;
+  bool centres_;
+};
+
+/// A bound on the norm of a vector, and on the norm of its error.
+struct Bounds {
   double size, error;
 };
 
-HeadBound bound_head(const Plan& plan, const InputNorms& norms, const Measurements& measured, size_t head,
-                     size_t query, double latent_norm) {
-  const Rounding rounding{plan};
-  const size_t d = plan.shape.width;
-  const size_t width = plan.shape.head_width;
-
-  // Step 2: the query.
-  const double q = norm_from(measured.queries(head, query));
-  const double q_error = rounding.query_product(d) * latent_norm * norms.wq[head] + rounding.operation() * q;
-
-  // Step 3: the raw scores, and the size of the values.
-  const double v_error = rounding.product(d) * norms.context * norms.wv[head];
-  double score = 0;
-  double score_error = 0;
-  double v = 0;
-  if (plan.order == Order::kDirect) {
-    const double k = norm_from(measured.keys[head]);
-    const double k_error = rounding.product(d) * norms.context * norms.wk[head];
-    score = q * k;
-    score_error = q_error * (k + k_error) + q * k_error + rounding.product(width) * score;
-    v = norm_from(measured.values[head]) + v_error;
-  } else {
-    const double t = norm_from(measured.folded_queries(head, query));
-    const double t_error =
-        (q_error + rounding.query_product(width) * q) * norms.wk[head] + rounding.operation() * t;
-    score = t * norms.context;
-    score_error = t_error * norms.context + rounding.product(d) * score;
-    v = norms.context * norms.wv[head];
-  }
-  if (!(score < 0x1p50)) return {HUGE_VAL, HUGE_VAL};
-
-  // Step 4: each weight is off by a factor within e^(+-tilt), which moves the probabilities by at most tilt.
-  const double tilt =
-      (score_error + 10 * rounding.operation() * score) / std::sqrt(static_cast<double>(width)) +
-      rounding.key_blocks() * rounding.exp();
-
-  // Step 5: the weighted mean.
-  return {v, (tilt + 2 * rounding.sum_over_keys()) * v + v_error};
+/// A row with its position added, from the two measured squares and the error before.
+Bounds placed(double normed_squares, double placed_squares, double error, bool has_positions,
+              double operation) {
+  const double size = norm_from(placed_squares);
+  return {size, error + (has_positions ? operation * (2 * norm_from(normed_squares) + size) : 0)};
 }
+
+/// Steps 2 to 5.
+class HeadBounds {
+ public:
+  HeadBounds(const Problem& p, const PassPlan& plan, const WeightNorms& norms, const Measurements& measured)
+      : plan_(plan),
+        rounding_{plan},
+        norms_(norms),
+        measured_(measured),
+        has_positions_(p.features().has(Feature::kPositions)),
+        has_key_norm_(is_given(p->k_norm_weight)),
+        bq_(norm_of(p->bq)),
+        bk_(norm_of(p->bk)),
+        bv_(norm_of(p->bv)),
+        query_norm_(p, p->q_norm_weight, p->q_norm_bias, rounding_.query_operation()),
+        key_norm_(p, p->k_norm_weight, p->k_norm_bias, rounding_.operation()),
+        latents_error_(NormError(p, p->latents_norm_weight, p->latents_norm_bias,
+                                 rounding_.query_operation())(0, measured.query_spread)) {
+    const double operation = rounding_.operation();
+    double error =
+        NormError(p, p->feats_norm_weight, p->feats_norm_bias, operation)(0, measured.feats_spread);
+    if (plan.shape.latents_in_keys)
+      error = std::max(error, NormError(p, p->latents_norm_weight, p->latents_norm_bias, operation)(
+                                  0, measured.latents_spread));
+    value_rows_ = {norm_from(measured.value_rows), error};
+    key_rows_ = placed(measured.value_rows, measured.key_rows, error, has_positions_, operation);
+  }
+
+  /// Of one head's output for one query.
+  Bounds operator()(size_t head, size_t query) const {
+    const Bounds score = scores(head, query);
+    const double scale = plan_.scale.factor / std::sqrt(plan_.scale.root_of);
+    if (!(score.size * std::max(1.0, scale) < 0x1p50)) return {HUGE_VAL, HUGE_VAL};
+
+    // Step 4: each weight is off by a factor within e^(+-tilt), which moves the probabilities by at most
+    // tilt.
+    const double tilt = (score.error + 10 * rounding_.operation() * score.size) * scale +
+                        rounding_.key_blocks() * rounding_.exp();
+
+    // Step 5: the weighted mean.
+    const double wv = norms_.wv[plan_.shape.key_head(head)];
+    const double v_error = through_weight(value_rows_) * wv;
+    const double v = plan_.order == Order::kDirect ? norm_from(measured_.heads[head].values) + v_error
+                                                   : (value_rows_.size + value_rows_.error) * wv;
+    const double error = (tilt + 2 * rounding_.sum_over_keys()) * v + v_error;
+    return {v + bv_, error + (bv_ > 0 ? rounding_.operation() * (v + error + bv_) : 0)};
+  }
+
+ private:
+  /// The error of such a row times Wk or Wv, over the weight's norm.
+  double through_weight(const Bounds& rows) const {
+    return rounding_.product(plan_.shape.feats_width()) * rows.size + rows.error;
+  }
+
+  /// Step 2.
+  Bounds queries(size_t head, size_t query) const {
+    const double operation = rounding_.query_operation();
+    const Bounds x = placed(measured_.normed_latents[query], measured_.placed_latents[query], latents_error_,
+                            has_positions_, operation);
+    double error = (rounding_.query_product(plan_.shape.width) * x.size + x.error) * norms_.wq[head];
+    if (bq_ > 0) error += operation * (x.size * norms_.wq[head] + bq_);
+    const double q = norm_from(measured_.queries(head, query));
+    return {q, query_norm_(error, measured_.heads[head].query_spread) + rounding_.operation() * q};
+  }
+
+  /// Step 3, before the scale.
+  Bounds scores(size_t head, size_t query) const {
+    const size_t width = plan_.shape.head_width;
+    const auto [q, q_error] = queries(head, query);
+    const double wk = norms_.wk[plan_.shape.key_head(head)];
+    if (plan_.order == Order::kDirect) {
+      const double k = norm_from(measured_.heads[head].keys);
+      double k_error = through_weight(key_rows_) * wk;
+      if (has_key_norm_)
+        k_error = key_norm_(k_error + rounding_.operation() * (key_rows_.size * wk + bk_),
+                            measured_.heads[head].key_spread);
+      return {q * k, q_error * (k + k_error) + q * k_error + rounding_.product(width) * q * k};
+    }
+    const double t = norm_from(measured_.folded_queries(head, query));
+    const double t_error = (q_error + rounding_.query_product(width) * q) * wk + rounding_.operation() * t;
+    return {t * key_rows_.size, t_error * (key_rows_.size + key_rows_.error) + t * through_weight(key_rows_)};
+  }
+
+  const PassPlan& plan_;
+  Rounding rounding_;
+  const WeightNorms& norms_;
+  const Measurements& measured_;
+  bool has_positions_, has_key_norm_;
+  double bq_, bk_, bv_;
+  NormError query_norm_, key_norm_;
+  double latents_error_;
+  Bounds key_rows_{}, value_rows_{};
+};
 
 /// The norm of each run of `group` squares.
 std::vector<double> grouped_norms(std::span<const double> squares, size_t group) {
@@ -101,42 +193,29 @@ std::vector<double> grouped_norms(std::span<const double> squares, size_t group)
 
 }  // namespace
 
-InputNorms::InputNorms(const Problem& problem) {
-  // Rows of the latents and feats, columns of the weights.
-  std::array<std::vector<double>, 6> squares;
-  std::vector<std::pair<Operand, double*>> parts;
-  for (size_t m = 0; m < squares.size(); ++m) {
-    constexpr size_t kRowsInAPart = 2048;
-    const Operand matrix = Operand::of(*problem->matrices()[m]);
-    const Operand vectors = m < 2 ? matrix : matrix.transposed();
-    squares[m].resize(vectors.rows);
-    for (size_t first = 0; first < vectors.rows; first += kRowsInAPart) {
-      parts.emplace_back(vectors.take_rows(first, std::min(kRowsInAPart, vectors.rows - first)),
-                         &squares[m][first]);
-    }
-  }
+WeightNorms::WeightNorms(const Problem& problem) {
+  const std::array weights{problem->wq, problem->wk, problem->wv, problem->wo};
+  const std::array norms{&wq, &wk, &wv, &wo};
   constexpr double kCostOfARead = 8;
-  parallel_for(parts.size(), threads_for(kCostOfARead * static_cast<double>(problem.shape().numbers())),
-               [&](size_t i, size_t /*worker*/) { kernels::sum_squares(parts[i].first, parts[i].second); });
-  for (const auto& sums : squares) {
-    if (!std::isfinite(std::accumulate(sums.begin(), sums.end(), 0.0))) problem.require_finite();
-  }
-  const size_t width = problem.shape().head_width;
-  latents = grouped_norms(squares[0], 1);
-  context = std::ranges::max(latents);
-  for (const double sum : squares[1]) context = std::max(context, norm_from(sum));
-  wq = grouped_norms(squares[2], width);
-  wk = grouped_norms(squares[3], width);
-  wv = grouped_norms(squares[4], width);
-  wo = grouped_norms(squares[5], 1);
+  parallel_for(weights.size(), threads_for(kCostOfARead * 4 * real(problem->wq.cells().size())),
+               [&](size_t i, size_t /*worker*/) {
+                 std::vector<double> squares(weights[i].cols());
+                 kernels::sum_squares(Operand::of(weights[i]).transposed(), squares.data());
+                 if (!std::isfinite(std::accumulate(squares.begin(), squares.end(), 0.0)))
+                   problem.require_finite();
+                 *norms[i] = grouped_norms(squares, norms[i] == &wo ? 1 : problem.shape().head_width);
+               });
 }
 
-Enclosure enclose_rows(const Problem& problem, const InputNorms& norms, std::span<const size_t> rows,
+Enclosure enclose_rows(const Problem& problem, const WeightNorms& norms, std::span<const size_t> rows,
                        Arithmetic arithmetic, const FastOptions& options) {
-  const Plan plan(problem, rows.size(), arithmetic, options);
-  const Matrix latents = take_rows(problem->latents, rows);
+  const PassPlan plan(problem, rows.size(), arithmetic, options);
   Measurements measured;
-  const Pass pass(problem, latents, plan, &measured);
+  const Pass pass(problem, rows, plan, &measured);
+  if (!std::isfinite(
+          std::accumulate(measured.placed_latents.begin(), measured.placed_latents.end(), measured.key_rows)))
+    problem.require_finite();
+  const HeadBounds bound_head(problem, plan, norms, measured);
 
   // Step 6: the output projection. An entry's radius is its row's factor times the norm of its column of Wo.
   std::vector<double> row_factors(rows.size());
@@ -144,23 +223,27 @@ Enclosure enclose_rows(const Problem& problem, const InputNorms& norms, std::spa
     double errors = 0;
     double sizes = 0;
     for (size_t head = 0; head < plan.shape.heads; ++head) {
-      const auto [size, error] = bound_head(plan, norms, measured, head, query, norms.latents[rows[query]]);
+      const auto [size, error] = bound_head(head, query);
       errors = std::hypot(errors, error);
       sizes = std::hypot(sizes, size + error);
     }
     row_factors[query] = kSlack * (errors + Rounding{plan}.product(plan.shape.inner()) * sizes);
   }
 
-  // Step 7: the residual, added without error in double and with one rounding in double-double.
+  // Step 7: bo costs one operation. The residual is added without error in double, and with one rounding in
+  // double-double.
   return tabulate(rows.size(), plan.shape.width, [&](size_t row, size_t col) {
     const kernels::Panel attention = pass.transposed_output().at(col, row);
-    Interval sum = exact_sum(latents(row, col), *attention.hi);
+    Interval sum = exact_sum(problem->spec.residual ? problem->latents(rows[row], col) : 0, *attention.hi);
     if (attention.lo != nullptr) {
       const double tail = sum.lo + *attention.lo;
       sum = exact_sum(sum.hi, tail);
       sum.radius = 2 * kUnit * std::abs(tail);
     }
     sum.radius += row_factors[row] * norms.wo[col];
+    if (is_given(problem->bo))
+      sum.radius +=
+          kSlack * Rounding{plan}.operation() * (std::abs(*attention.hi) + 2 * std::abs(problem->bo(0, col)));
     return sum;
   });
 }

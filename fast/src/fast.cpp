@@ -55,18 +55,25 @@ std::optional<Matrix> sparse_product(MatrixView a, MatrixView b) {
 }  // namespace
 
 Matrix fast_forward(const Problem& problem, const FastOptions& options) {
-  const Plan plan(problem, problem->latents.rows(), Arithmetic::kPlain, options);
-  const Pass pass(problem, problem->latents, plan);
-  const kernels::Panel attention = pass.transposed_output();
-  bool finite = true;
-  Matrix output = tabulate(plan.queries, plan.shape.width, [&](size_t row, size_t col) {
-    const double sum = problem->latents(row, col) + *attention.at(col, row).hi;
-    finite &= std::isfinite(sum);
-    return sum;
-  });
-  if (finite) return output;
-  problem.require_finite();
-  throw InputError("double arithmetic overflows on this case; the proven and reference engines do not");
+  const Shape& shape = problem.shape();
+  Matrix output(shape.rows(), shape.width);
+  const auto run = [&](const Problem& item, size_t index) {
+    const PassPlan plan(item, shape.latents, Arithmetic::kPlain, options);
+    const Pass pass(item, index_range(0, shape.latents), plan);
+    const kernels::Panel attention = pass.transposed_output();
+    bool finite = true;
+    for (size_t row = 0; row < shape.latents; ++row) {
+      const auto sums = output.row(index * shape.latents + row);
+      if (item->spec.residual) std::ranges::copy(item->latents.row(row), sums.begin());
+      for (size_t col = 0; col < shape.width; ++col)
+        finite &= std::isfinite(sums[col] += *attention.at(col, row).hi);
+    }
+    if (finite) return;
+    item.require_finite();
+    throw InputError("double arithmetic overflows on this case; the proven and reference engines do not");
+  };
+  for_each_item(problem, work_of_an_item(shape), std::ref(run));
+  return output;
 }
 
 Matrix matrix_product(MatrixView a, MatrixView b) {

@@ -2,52 +2,38 @@
 
 #include <vector>
 
-#include "resampler/fast.hpp"
-#include "scratch.hpp"
+#include "context.hpp"
 
 namespace resampler {
 
 /// Lanes of queries that share one reading of the keys.
 inline constexpr size_t kQueriesAtOnce = 128;
 
-enum class Arithmetic {
-  kPlain,
-  kCareful,  ///< Plain, but Q and Q Wk^T, whose errors are amplified most, are rounded only once.
-  kDoubleDouble,
-};
-
-/// Squared norms of computed intermediates, for the bound. Rows are heads; columns are queries.
+/// Squared norms of computed intermediates, and how norms amplified errors, for the bound.
 struct Measurements {
-  Matrix queries;
-  Matrix folded_queries;       ///< Of Q Wk^T; reordered only.
-  std::vector<double> keys;    ///< The largest in each head; direct only.
-  std::vector<double> values;  ///< Likewise.
-};
+  struct Head {
+    double keys = 0, values = 0;  ///< The largest; direct only.
+    kernels::Spread query_spread, key_spread;
+  };
 
-/// What is fixed before a pass starts.
-struct Plan {
-  /// `query_rows` are the rows of the latents whose outputs are wanted. Double-double is always reordered.
-  Plan(const Problem& problem, size_t query_rows, Arithmetic arithmetic, const FastOptions& options);
-
-  Shape shape;
-  size_t queries;
-  Arithmetic arithmetic;
-  Order order;
-  size_t threads;
-  size_t key_block;
-
-  bool double_double() const { return arithmetic == Arithmetic::kDoubleDouble; }
-  bool compensated_queries() const { return arithmetic != Arithmetic::kPlain; }
+  std::vector<double> normed_latents, placed_latents;  ///< For each query, before and after the positions.
+  double key_rows = 0, value_rows = 0;                 ///< The largest that Wk and Wv are applied to.
+  kernels::Spread query_spread;                        ///< Of the latents as queries...
+  kernels::Spread latents_spread, feats_spread;        ///< ...and of the context.
+  Matrix queries;                                      ///< Rows are heads; columns are queries.
+  Matrix folded_queries;                               ///< Likewise of Q Wk^T; reordered only.
+  std::vector<Head> heads;
 };
 
 /// to = weight^T from, over `cols` columns.
 void project(MatrixView weight, const kernels::Panel& from, const kernels::Panel& to, size_t cols,
              size_t threads);
 
-/// One evaluation of the block, without the residual.
+/// One evaluation of the block for these rows of one item, without the residual.
 class Pass {
  public:
-  Pass(const Problem& problem, MatrixView queries, const Plan& plan, Measurements* measurements = nullptr);
+  Pass(const Problem& problem, std::span<const size_t> rows, const PassPlan& plan,
+       Measurements* measurements = nullptr);
 
   /// d x queries.
   const kernels::Panel& transposed_output() const { return model_; }
@@ -65,6 +51,8 @@ class Pass {
     kernels::Panel context, keys, values;  // Direct: a block of C^T, K^T and V^T.
   };
 
+  void form_queries(std::span<const size_t> rows);
+  void measure_inputs(const kernels::Panel& normed, const kernels::Panel& placed);
   void divide_work();
   void lay_out(Scratch& scratch);
   Share share(size_t index) const;
@@ -72,15 +60,20 @@ class Pass {
   void attend_reordered(const Share& share, const Workspace& space) const;
   /// W[:, columns of these heads]^T.
   kernels::Operand head_columns(MatrixView weight, size_t first_head, size_t heads = 1) const;
+  /// One head's part of a bias; empty if there is none.
+  std::span<const double> head_entries(MatrixView bias, size_t head) const;
 
   const Problem& problem_;
-  const Plan& plan_;
+  const PassPlan& plan_;
   Measurements* measurements_;
+  Context context_;
+  size_t heads_in_step_ = 1;  // Shares are cut at multiples of this.
   size_t head_groups_ = 1;
   size_t query_chunk_ = 1;
-  kernels::Panel model_;  // d x queries: the latents, then the output.
-  kernels::Panel q_;      // inner x queries.
-  kernels::Panel heads_;  // inner x queries.
+  kernels::Panel model_;   // d x queries: the latents, then the output.
+  kernels::Panel normed_;  // The latents before their positions, if they have any.
+  kernels::Panel q_;       // inner x queries.
+  kernels::Panel heads_;   // inner x queries.
   std::vector<Workspace> workspaces_;
   Scratch scratch_;
 };

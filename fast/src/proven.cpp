@@ -3,44 +3,59 @@
 #include "bound.hpp"
 #include "resampler/exact.hpp"
 #include "resampler/execution.hpp"
+#include "resampler/reference.hpp"
 
 namespace resampler {
 namespace {
 
-/// Where Wv or a column of Wo is all zeros, as in a freshly initialised model, the output is the latent
-/// itself. No bound could show that, and latents in a 16-bit type often lie exactly on a boundary.
-void settle_untouched_columns(const Problem& problem, PartialAnswer& answer) {
-  const bool no_values = std::ranges::all_of(problem->wv.cells(), [](double x) { return x == 0; });
-  for (size_t col = 0; col < problem->wo.cols(); ++col) {
+/// Where the values or a column of Wo are all zeros, as in a freshly initialised model, attention adds
+/// nothing. No bound could show that, and latents in a 16-bit type often lie exactly on a boundary.
+void settle_untouched_columns(const Problem& item, PartialAnswer& answer) {
+  const auto is_zero = [](MatrixView m) {
+    return std::ranges::all_of(m.cells(), [](double x) { return x == 0; });
+  };
+  const bool no_values = is_zero(item->wv) && is_zero(item->bv);
+  for (size_t col = 0; col < item->wo.cols(); ++col) {
     bool untouched = true;
-    for (size_t k = 0; k < problem->wo.rows() && untouched; ++k) {
-      untouched = no_values || problem->wo(k, col) == 0;
+    for (size_t k = 0; k < item->wo.rows() && untouched; ++k) {
+      untouched = no_values || item->wo(k, col) == 0;
     }
-    for (size_t row = 0; row < problem->latents.rows() && untouched; ++row) {
-      answer.narrow({row, col}, {problem->latents(row, col)});
+    for (size_t row = 0; row < item->latents.rows() && untouched; ++row) {
+      answer.narrow({row, col}, exact_sum(item->spec.residual ? item->latents(row, col) : 0,
+                                          is_given(item->bo) ? item->bo(0, col) : 0));
     }
   }
 }
 
 Enclosure enclose_all(const Problem& problem, Arithmetic arithmetic, const FastOptions& options) {
   const DefaultFloatEnvironment environment;
-  return enclose_rows(problem, InputNorms(problem), index_range(0, problem->latents.rows()), arithmetic,
-                      options);
+  const WeightNorms norms(problem);
+  return enclose_by_item(problem, work_of_an_item(problem.shape()), [&](const Problem& item) {
+    return enclose_rows(item, norms, index_range(0, item.shape().latents), arithmetic, options);
+  });
+}
+
+Answer prove_item(const Problem& item, const WeightNorms& norms, const FastOptions& options) {
+  PartialAnswer answer(item.shape().latents, item.shape().width);
+  settle_untouched_columns(item, answer);
+  if (answer.open_rows().size() < item.shape().latents)
+    item.require_finite();  // No pass will read those rows.
+  for (const Arithmetic arithmetic : {Arithmetic::kCareful, Arithmetic::kDoubleDouble}) {
+    const std::vector<size_t> rows = answer.open_rows();
+    if (!rows.empty()) answer.narrow(rows, enclose_rows(item, norms, rows, arithmetic, options));
+  }
+  settle_exactly(item, answer, matrix_product);
+  if (!answer.open_rows().empty()) settle_by_reference(item, answer);
+  return answer.finish();
 }
 
 }  // namespace
 
 Answer proven_answer(const Problem& problem, const FastOptions& options) {
   const DefaultFloatEnvironment environment;
-  const InputNorms norms(problem);
-  PartialAnswer answer(problem->latents.rows(), problem->latents.cols());
-  settle_untouched_columns(problem, answer);
-  for (const Arithmetic arithmetic : {Arithmetic::kCareful, Arithmetic::kDoubleDouble}) {
-    const std::vector<size_t> rows = answer.open_rows();
-    if (!rows.empty()) answer.narrow(rows, enclose_rows(problem, norms, rows, arithmetic, options));
-  }
-  settle_exactly(problem, answer, matrix_product);
-  return answer.finish();
+  const WeightNorms norms(problem);
+  return answer_by_item(problem, work_of_an_item(problem.shape()),
+                        [&](const Problem& item) { return prove_item(item, norms, options); });
 }
 
 Enclosure enclose(const Problem& problem, Precision precision, const FastOptions& options) {

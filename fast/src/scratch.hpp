@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <memory>
 
@@ -39,17 +40,24 @@ class Scratch {
   size_t used_ = 0;
 };
 
-/// to(k, row) = from(row, k).
-inline void transpose_into(const kernels::Operand& from, const kernels::Panel& to) {
+/// to(k, i) = row(i)[k], where row(i) points to `depth` numbers.
+template <class Row>
+void transpose_into(size_t rows, size_t depth, Row row, const kernels::Panel& to) {
   constexpr size_t kRowsAtOnce = 8;  // Fills a cache line of `to` at each step.
-  for (size_t first = 0; first < from.rows; first += kRowsAtOnce) {
-    const size_t end = std::min(from.rows, first + kRowsAtOnce);
-    for (size_t k = 0; k < from.depth; ++k) {
-      for (size_t row = first; row < end; ++row) {
-        to.hi[k * to.stride + row] = from.data[row * from.row_step + k];
-      }
+  for (size_t first = 0; first < rows; first += kRowsAtOnce) {
+    const size_t count = std::min(kRowsAtOnce, rows - first);
+    std::array<const double*, kRowsAtOnce> from{};
+    for (size_t i = 0; i < count; ++i) from[i] = row(first + i);
+    for (size_t k = 0; k < depth; ++k) {
+      double* line = to.hi + k * to.stride + first;
+      for (size_t i = 0; i < count; ++i) line[i] = from[i][k];
     }
   }
+}
+
+inline void transpose_into(const kernels::Operand& from, const kernels::Panel& to) {
+  transpose_into(
+      from.rows, from.depth, [&](size_t i) { return from.data + i * from.row_step; }, to);
 }
 
 }  // namespace resampler

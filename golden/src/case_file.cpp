@@ -46,7 +46,7 @@ CaseFile read_case(const Path& path, std::optional<size_t> heads) {
   });
 }
 
-Matrix read_output(const Path& path) {
+Stack read_output(const Path& path) {
   const std::string bytes = read_file(path);
   constexpr std::array kReaders{parse_json_output, parse_safetensors_output, parse_npy_output,
                                 parse_npz_output};
@@ -73,6 +73,11 @@ std::map<Path, Path> cases_by_name(const Path& folder, const Path& except) {
   return cases;
 }
 
+std::string format_tensor(const Case& arguments, size_t index, Lines lines) {
+  return format_array(arguments.tensor(index).cells(), array_shape(arguments, index), lines,
+                      kTensors[index].role == Role::kMask);
+}
+
 std::string format_case(const Case& arguments, const std::vector<Field>& before,
                         const std::vector<Field>& after) {
   std::string text = "{";
@@ -81,18 +86,19 @@ std::string format_case(const Case& arguments, const std::vector<Field>& before,
   };
   for (const Field& field : before) add(field.key, field.json);
   add("num_heads", std::to_string(arguments.num_heads));
-  for (size_t i = 0; i < kMatrixNames.size(); ++i) {
-    add(kMatrixNames[i], format_rows(*arguments.matrices()[i]));
-  }
+  for (const Field& field : settings_of(arguments)) add(field.key, field.json);
+  for (const size_t index : arguments.given())
+    add(kTensors[index].name, format_tensor(arguments, index, Lines::kEachRow));
   for (const Field& field : after) add(field.key, field.json);
   return text += "\n}\n";
 }
 
 std::string format_case_line(const Case& arguments) {
   std::string line = "{";
-  for (size_t i = 0; i < kMatrixNames.size(); ++i) {
-    line += fmt::format("\"{}\": {}, ", kMatrixNames[i], format_matrix(*arguments.matrices()[i]));
-  }
+  for (const size_t index : arguments.given())
+    line += fmt::format("\"{}\": {}, ", kTensors[index].name, format_tensor(arguments, index));
+  for (const Field& field : settings_of(arguments))
+    line += fmt::format("\"{}\": {}, ", field.key, field.json);
   return line += fmt::format("\"num_heads\": {}}}\n", arguments.num_heads);
 }
 

@@ -19,37 +19,40 @@ const std::string* find_field(const CaseFile& file, std::string_view key) {
 
 void require_known_format(const CaseFile& file) {
   const std::string* format = find_field(file, "format");
-  if (format != nullptr && nlohmann::json::parse(*format) != kGoldenFormat) {
-    throw InputError(
-        fmt::format("format: is {}, and this version reads format {}", excerpt(*format), kGoldenFormat));
+  if (format != nullptr && number_in(*format) != 1 && number_in(*format) != kLatestFormat) {
+    throw InputError(fmt::format("format: is {}, and this version reads formats 1 to {}", excerpt(*format),
+                                 kLatestFormat));
   }
   const std::string* why = find_field(file, "why");
   if (why != nullptr && !why->starts_with('"')) throw InputError("why: must be a string");
 }
 
-std::string format_ties(const Answer& answer) {
+std::string format_ties(const Answer& answer, const Shape& shape) {
   std::vector<std::string> pairs;
   pairs.reserve(answer.ties.size());
-  for (const Entry tie : answer.ties) pairs.push_back(fmt::format("[{}, {}]", tie.row, tie.col));
+  for (const Entry tie : answer.ties)
+    pairs.push_back(fmt::format("[{}]", fmt::join(indices_of(tie, shape), ", ")));
   return fmt::format("[{}]", fmt::join(pairs, ", "));
 }
 
-std::vector<std::string> value_differences(const std::string& json, const Matrix& truth) {
-  Matrix stored;
+std::vector<std::string> value_differences(const std::string& json, const Matrix& truth, const Shape& shape) {
+  Stack stack;
   try {
-    stored = parse_json_output(json);
+    stack = parse_json_output(json);
   } catch (const InputError& error) {
     return {fmt::format("expected: is not a matrix ({})", error.what())};
   }
-  if (stored.rows() != truth.rows() || stored.cols() != truth.cols()) {
-    return {fmt::format("expected: stored shape ({}, {}), true shape ({}, {})", stored.rows(), stored.cols(),
-                        truth.rows(), truth.cols())};
+  const Matrix& stored = stack.values;
+  if (stack.items != shape.batch || stored.rows() != truth.rows() || stored.cols() != truth.cols()) {
+    return {fmt::format("expected: stored shape {}, true shape {}", shape_text(stored, stack.items),
+                        shape_text(truth, shape.batch))};
   }
   std::vector<std::string> differences;
   for (size_t row = 0; row < truth.rows(); ++row) {
     for (size_t col = 0; col < truth.cols(); ++col) {
       if (stored(row, col) == truth(row, col)) continue;
-      differences.push_back(fmt::format("expected[{}][{}]: stored {}, true {}", row, col,
+      differences.push_back(fmt::format("expected[{}]: stored {}, true {}",
+                                        fmt::join(indices_of({row, col}, shape), "]["),
                                         format_number(stored(row, col)), format_number(truth(row, col))));
     }
   }
@@ -66,13 +69,14 @@ bool same_ties(const std::string& stored, const std::string& truth) {
 }
 
 std::vector<std::string> differences_from(const CaseFile& file, const Answer& truth) {
+  const Shape shape = file.arguments.shape();
   const std::string* expected = find_field(file, "expected");
   auto differences =
-      expected != nullptr ? value_differences(*expected, truth.values) : std::vector<std::string>{};
+      expected != nullptr ? value_differences(*expected, truth.values, shape) : std::vector<std::string>{};
   if (const std::string* ties = find_field(file, "ties");
-      ties != nullptr && !same_ties(*ties, format_ties(truth))) {
+      ties != nullptr && !same_ties(*ties, format_ties(truth, shape))) {
     differences.push_back(
-        fmt::format("ties: stored {}, true {}", excerpt(*ties), excerpt(format_ties(truth))));
+        fmt::format("ties: stored {}, true {}", excerpt(*ties), excerpt(format_ties(truth, shape))));
   }
   for (const char* key : {"format", "why", "expected", "ties"}) {
     if (find_field(file, key) == nullptr) differences.push_back(fmt::format("{}: is missing", key));
@@ -82,22 +86,23 @@ std::vector<std::string> differences_from(const CaseFile& file, const Answer& tr
 
 std::string format_golden(const CaseFile& file, const Answer& truth) {
   const std::string* why = find_field(file, "why");
-  std::vector<Field> before{{"format", std::to_string(kGoldenFormat)},
+  std::vector<Field> before{{"format", needs_format_2(file.arguments) ? "2" : "1"},
                             {"why", why != nullptr ? *why : "\"No reason was given.\""}};
   for (const Field& field : file.other_fields) {
     if (field.key != "format" && field.key != "why" && field.key != "expected" && field.key != "ties") {
       before.push_back(field);
     }
   }
+  const Shape shape = file.arguments.shape();
   return format_case(file.arguments, before,
-                     {{"expected", format_rows(truth.values)}, {"ties", format_ties(truth)}});
+                     {{"expected", format_matrix(truth.values, shape.batch, Lines::kEachRow)},
+                      {"ties", format_ties(truth, shape)}});
 }
 
 /// Why the other commands refuse the file, or nothing.
 std::string objection_to_keys(const CaseFile& file) {
   try {
-    for (const Field& field : file.other_fields)
-      require_harmless(field.key, field.json, file.arguments.shape());
+    for (const Field& field : file.other_fields) require_harmless_in_format_1(field, file.arguments.shape());
   } catch (const InputError& error) {
     return error.what();
   }
@@ -111,7 +116,7 @@ CaseFile read_golden(const Path& path) {
     CaseFile file = parse_json_case_as_written(text);
     require_known_format(file);
     const std::string objection = objection_to_keys(file);
-    if (find_field(file, "format") == nullptr && !objection.empty()) throw InputError(objection);
+    if (!has_format_1(file.other_fields) && !objection.empty()) throw InputError(objection);
     return file;
   });
 }
@@ -158,7 +163,8 @@ std::vector<NamedCase> read_goldens(const Path& folder, const Engine& engine) {
     naming_file(path, [&] {
       const std::string* expected = find_field(file, "expected");
       if (expected == nullptr) return;
-      const auto differences = value_differences(*expected, engine(file.arguments).values);
+      const auto differences =
+          value_differences(*expected, engine(file.arguments).values, file.arguments.shape());
       if (!differences.empty())
         throw InputError(differences[0] + "; correct the file with `golden regenerate`");
     });
@@ -179,8 +185,8 @@ GoldenResult add_golden(CaseFile source, const Path& file, std::optional<std::st
     throw InputError(file.string() + " already exists; choose another folder, or another name with --name");
   }
   const std::string* expected = find_field(source, "expected");
-  return {file,
-          expected != nullptr ? value_differences(*expected, truth.values) : std::vector<std::string>{}};
+  return {file, expected != nullptr ? value_differences(*expected, truth.values, source.arguments.shape())
+                                    : std::vector<std::string>{}};
 }
 
 }  // namespace resampler

@@ -20,56 +20,102 @@ struct Event {
   double number = 0;
 };
 
-class MatrixReader {
+/// Nested lists of one depth, up to three.
+class TensorReader {
  public:
-  /// `index` is the place in kMatrixNames; without one, this is an output, which may hold NaN.
-  explicit MatrixReader(std::optional<size_t> index) : index_(index) {}
+  /// `index` is the place in kTensors; without one, this is an output, which may hold NaN.
+  explicit TensorReader(std::optional<size_t> index)
+      : index_(index), least_axes_(index && kTensors[*index].is_vector() ? 1 : 2) {}
 
-  /// True once the matrix is complete.
+  /// True once the tensor is complete.
   bool take(const Event& event) {
-    if (depth_ == 2 && (event.kind == Event::kNumber || (event.kind == Event::kNull && !index_))) {
-      cells_.push_back(event.kind == Event::kNumber ? event.number : NAN);
-      if (++col_ > kMaxWidth && index_) require_within_limits(*index_, row_, col_);
-    } else if (event.kind == Event::kOpenList && depth_ < 2) {
-      ++depth_;
-    } else if (event.kind == Event::kCloseList) {
-      if (depth_ == 2) end_row();
-      return --depth_ == 0;
+    if (event.kind == Event::kCloseList) return close_list();
+    const bool is_entry_place =
+        shape_.empty() ? place_.size() >= least_axes_ : place_.size() == shape_.size();
+    if (event.kind == Event::kOpenList && place_.size() < (shape_.empty() ? kMostAxes : shape_.size())) {
+      place_.push_back(0);
+    } else if (const std::optional<double> entry = entry_of(event); entry && is_entry_place) {
+      shape_.resize(place_.size());
+      cells_.push_back(*entry);
+      if (++place_.back() % kMaxWidth == 1) require_within_limits();
     } else {
-      const std::string found = event.kind == Event::kOpenList     ? "a list, nested too deeply"
-                                : event.kind == Event::kOpenObject ? "an object"
-                                                                   : excerpt(event.text);
-      constexpr std::array kExpected{"a list of rows", "a row (a list of numbers)", "a number"};
-      throw NotAMatrix(
-          fmt::format("{}: expected {}, found {}", position(depth_), kExpected.at(depth_), found));
+      refuse(event, is_entry_place);
     }
     return false;
   }
 
-  std::string position() const { return position(depth_); }
-  Matrix finish() { return {row_, cols_, std::move(cells_)}; }
-
- private:
-  std::string position(size_t depth) const {
-    std::string text(index_ ? kMatrixNames.at(*index_) : "output");
-    if (depth > 0) text += fmt::format("[{}]", row_);
-    if (depth > 1) text += fmt::format("[{}]", col_);
+  std::string position() const {
+    std::string text(index_ ? kTensors.at(*index_).name : "output");
+    for (const size_t index : place_) text += fmt::format("[{}]", index);
     return text;
   }
 
-  void end_row() {
-    if (row_ > 0 && col_ != cols_) {
-      throw NotAMatrix(fmt::format("{}: row has {} entries, but row 0 has {}", position(1), col_, cols_));
+  Stack finish() {
+    const Layout layout = read_layout(sizes_so_far(), index_);
+    return {{layout.all_rows(), layout.cols, std::move(cells_)}, layout.items};
+  }
+
+ private:
+  static constexpr size_t kMostAxes = 3;
+
+  bool is_mask() const { return index_ && kTensors[*index_].role == Role::kMask; }
+
+  std::optional<double> entry_of(const Event& event) const {
+    if (event.kind == Event::kNumber) return event.number;
+    if (event.kind == Event::kNull && !index_) return NAN;
+    if (event.kind == Event::kOther && is_mask() && !event.text.starts_with('"'))
+      return event.text == "true" ? 1 : 0;
+    return std::nullopt;
+  }
+
+  [[noreturn]] void refuse(const Event& event, bool is_entry_place) const {
+    const std::string found = event.kind == Event::kOpenList     ? "a list, nested too deeply"
+                              : event.kind == Event::kOpenObject ? "an object"
+                                                                 : excerpt(event.text);
+    const bool is_row_place = place_.size() + 1 == std::max(shape_.size(), least_axes_);
+    const char* expected = is_entry_place   ? (is_mask() ? "true or false" : "a number")
+                           : !is_row_place  ? "a list of rows"
+                           : place_.empty() ? "a list"
+                                            : "a row (a list of numbers)";
+    throw NotAMatrix(fmt::format("{}: expected {}, found {}", position(), expected, found));
+  }
+
+  bool close_list() {
+    if (shape_.empty()) shape_.resize(place_.size());
+    const size_t length = place_.back();
+    place_.pop_back();
+    std::optional<size_t>& usual = shape_[place_.size()];
+    if (usual.value_or(length) != length) {
+      throw NotAMatrix(fmt::format(
+          fmt::runtime(place_.size() + 1 == shape_.size()
+                           ? "{}: row has {} entries, but row 0 has {}"
+                           : "{}: item has {} rows, but item 0 has {}; pad the items to one length"),
+          position(), length, *usual));
     }
-    cols_ = std::exchange(col_, 0);
-    ++row_;
-    if (index_) require_within_limits(*index_, row_, cols_);
+    usual = length;
+    if (place_.empty()) return true;
+    ++place_.back();
+    require_within_limits();
     checkpoint();
+    return false;
+  }
+
+  std::vector<size_t> sizes_so_far() const {
+    std::vector<size_t> sizes;
+    for (size_t axis = 0; axis < shape_.size(); ++axis)
+      sizes.push_back(std::max(shape_[axis].value_or(1), axis < place_.size() ? place_[axis] : 0));
+    return sizes;
+  }
+
+  void require_within_limits() const {
+    if (index_ && std::ranges::max(place_) > kMaxLatents) layout_of(sizes_so_far(), index_);
   }
 
   std::optional<size_t> index_;
+  size_t least_axes_;
   std::vector<double> cells_;
-  size_t depth_ = 0, row_ = 0, col_ = 0, cols_ = 0;
+  std::vector<size_t> place_;                 // In each open list.
+  std::vector<std::optional<size_t>> shape_;  // Empty until the first entry shows the depth.
 };
 
 /// Writes a value back as text. Numbers keep their spelling, so a user's extra keys lose nothing.
@@ -101,7 +147,7 @@ class CaseReader {
   void take(const Event& event) {
     if (matrix_) {
       if (!matrix_->take(event)) return;
-      parts_.matrix(matrix_index_) = matrix_->finish();
+      parts_.set_tensor(matrix_index_, matrix_->finish());
       matrix_.reset();
     } else if (text_) {
       if (!naming_file(position(), [&] { return text_->take(event); })) return;
@@ -116,22 +162,35 @@ class CaseReader {
 
   std::string position() const { return matrix_ ? matrix_->position() : text_ ? field_name_ : ""; }
 
-  void check_other_keys() {
-    for (const Field& field : fields_) parts_.add_other(field.key, field.key == "expected" ? "" : field.json);
-  }
-
-  CaseFile finish(std::optional<size_t> given_heads) {
-    if (const auto field = std::ranges::find(fields_, "num_heads", &Field::key); field != fields_.end()) {
-      parts_.set_heads(field->json);
-      fields_.erase(field);
+  CaseFile finish(std::optional<size_t> given_heads, bool checks_other_keys) {
+    // Options wait as text until now, since "format" may come last, and in format 1 they are the user's keys.
+    const bool is_format_1 = has_format_1(fields_);
+    std::vector<Field> others;
+    for (Field& field : fields_) {
+      if (field.key == "num_heads" || (!is_format_1 && is_setting(field.key))) {
+        parts_.set_scalar(field.key, field.json);
+      } else if (const auto index = is_format_1 ? std::nullopt : parts_.claim_tensor(field.key)) {
+        if (!means_absent(field.json)) parts_.set_tensor(*index, parse_json_tensor(field.json, *index));
+      } else {
+        if (checks_other_keys && !is_format_1)
+          parts_.add_other(field.key, field.key == "expected" ? "" : field.json);
+        others.push_back(std::move(field));
+      }
     }
-    return {parts_.finish(given_heads), std::move(fields_)};
+    CaseFile file{parts_.finish(given_heads), std::move(others)};
+    if (!is_format_1) return file;
+    if (needs_format_2(file.arguments))
+      throw InputError("format: is 1, which has no batches and no grouped heads; set it to 2");
+    for (const Field& field : file.other_fields) {
+      if (checks_other_keys) require_harmless_in_format_1(field, file.arguments.shape());
+    }
+    return file;
   }
 
  private:
   void start_field(std::string_view key) {
-    if (const auto index = parts_.claim_matrix(key)) {
-      matrix_.emplace(matrix_index_ = *index);
+    if (tensor_named(key).value_or(kTensorCount) < kRequiredTensors) {
+      matrix_.emplace(matrix_index_ = parts_.claim_tensor(key).value());
       return;
     }
     static const std::set<std::string> ours{"num_heads", "format", "why", "expected", "ties"};
@@ -145,7 +204,7 @@ class CaseReader {
   CaseParts parts_;
   std::vector<Field> fields_;
   std::set<std::string> keys_;
-  std::optional<MatrixReader> matrix_;
+  std::optional<TensorReader> matrix_;
   size_t matrix_index_ = 0;
   std::optional<TextReader> text_;
   std::string field_name_;
@@ -266,23 +325,22 @@ void require_plain_json(std::string_view text, size_t most_depth) {
 CaseFile parse_json_case_as_written(std::string_view text, std::optional<size_t> heads) {
   CaseReader reader;
   read_events(text, reader);
-  return reader.finish(heads);
+  return reader.finish(heads, false);
 }
 
 CaseFile parse_json_case(std::string_view text, std::optional<size_t> heads) {
   CaseReader reader;
   read_events(text, reader);
-  reader.check_other_keys();
-  return reader.finish(heads);
+  return reader.finish(heads, true);
 }
 
-Matrix parse_json_matrix(std::string_view text, size_t index) {
-  MatrixReader reader(index);
+Stack parse_json_tensor(std::string_view text, size_t index) {
+  TensorReader reader(index);
   read_events(text, reader);
   return reader.finish();
 }
 
-Matrix parse_json_output(std::string_view text) {
+Stack parse_json_output(std::string_view text) {
   std::string json;
   json.reserve(text.size());
   for (size_t i = 0; i < text.size();) {
@@ -292,7 +350,7 @@ Matrix parse_json_output(std::string_view text) {
     json += length > 0 ? "null" : text.substr(i, 1);
     i += std::max<size_t>(length, 1);
   }
-  MatrixReader reader(std::nullopt);
+  TensorReader reader(std::nullopt);
   read_events(json, reader);
   return reader.finish();
 }

@@ -61,28 +61,45 @@ class Array {
     is_column_major_ = order == "Tru";
   }
 
-  const std::vector<size_t>& shape() const { return shape_; }
-
-  /// For `require_harmless` and `set_heads`.
+  /// For `require_harmless` and `set_scalar`.
   std::string value_text() {
     double count = 1;
     for (const size_t extent : shape_) count *= real(extent);
-    const bool is_bool = type_ == "|b1";
-    if (count < 1 || count > kMaxFeats || !(is_number() || is_bool)) return {};
+    if (count == 1 && (type_.starts_with("<U") || type_.starts_with("|S")) && unread_ <= kLongestHeader) {
+      std::string word = take(unread_);
+      std::erase(word, '\0');  // That leaves the ASCII of UTF-32.
+      return word;
+    }
+    if (count < 1 || count > kMaxFeats || !(is_number() || is_bool())) return {};
     const Matrix values = read(1, static_cast<size_t>(count));
-    if (is_bool) return !shape_.empty() ? "" : values(0, 0) != 0 ? "true" : "false";
+    if (is_bool()) return !shape_.empty() ? "" : values(0, 0) != 0 ? "true" : "false";
     const bool is_zeros = std::ranges::all_of(values.cells(), [](double x) { return x == 0; });
     return count == 1 || is_zeros ? fmt::format("{}", values(0, 0)) : "";
   }
 
-  Matrix matrix(size_t rows, size_t cols) {
-    if (is_number()) return is_column_major_ ? transposed(read(cols, rows)) : read(rows, cols);
-    throw InputError(fmt::format(
-        "dtype '{}' is not float64, float32, float16 or an integer{}", excerpt(type_),
-        type_.ends_with("V2") ? "; NumPy cannot name bfloat16, so save it as float32, which is exact" : ""));
+  /// As tensor `index`, or as an output.
+  Stack tensor(const std::string& name, std::optional<size_t> index) {
+    const bool may_be_bool = index && kTensors[*index].role == Role::kMask;
+    if (!is_number() && !(is_bool() && may_be_bool)) {
+      throw InputError(fmt::format(
+          "{}: dtype '{}' is not float64, float32, float16 or an integer{}", name, excerpt(type_),
+          type_.ends_with("V2") ? "; NumPy cannot name bfloat16, so save it as float32, which is exact"
+          : type_ == "|O" && shape_.empty() ? "; leave out an option that is None"
+                                            : ""));
+    }
+    const Layout layout = read_layout(shape_, index);
+    const size_t items = std::max<size_t>(layout.items, 1);
+    if (!is_column_major_)
+      return {naming_file(name, [&] { return read(layout.all_rows(), layout.cols); }), layout.items};
+    const Matrix reversed = naming_file(name, [&] { return read(layout.cols, layout.all_rows()); });
+    return {
+        tabulate(reversed.cols(), reversed.rows(),
+                 [&](size_t i, size_t j) { return reversed(j, i % layout.rows * items + i / layout.rows); }),
+        layout.items};
   }
 
  private:
+  bool is_bool() const { return type_ == "|b1"; }
   bool is_number() const {
     const auto one_of = [&](size_t place, std::string_view choices) {
       return choices.find(type_[place]) != std::string_view::npos;
@@ -124,14 +141,7 @@ class Array {
       std::reverse(&bytes[at], &bytes[at] + size);
     if (type_[1] == 'f')
       return decode(std::ranges::find(kDtypes, size, &DtypeTraits::bytes)->dtype, bytes.data(), values);
-    const size_t spare_bits = 64 - 8 * size;
-    for (size_t i = 0; i < values.size(); ++i) {
-      std::uint64_t bits = 0;
-      std::memcpy(&bits, &bytes[i * size], size);
-      values[i] = type_[1] == 'i'
-                      ? static_cast<double>(static_cast<std::int64_t>(bits << spare_bits) >> spare_bits)
-                      : static_cast<double>(bits);
-    }
+    decode_integers(bytes.data(), size, type_[1] == 'i', values);
   }
 
   size_t unread_;
@@ -140,11 +150,6 @@ class Array {
   std::vector<size_t> shape_;
   bool is_column_major_ = false;
 };
-
-Matrix to_matrix(Array array, const std::string& name, std::optional<size_t> index) {
-  const auto shape = matrix_shape(array.shape(), name, index);
-  return naming_file(name, [&] { return array.matrix(shape.first, shape.second); });
-}
 
 /// Calls `use(name, open)` for each array, where open() reads its header.
 template <class F>
@@ -168,13 +173,10 @@ Case parse_npz_case(std::string_view bytes, std::optional<size_t> heads) {
   for_each_array(bytes, [&](const std::string& name, const auto& open) {
     if (name == "arr_0")
       throw InputError("the arrays have no names; save them as numpy.savez(file, latents=..., feats=...)");
-    if (const auto index = parts.claim_matrix(name)) {
-      parts.matrix(*index) = to_matrix(open(), name, index);
-      return;
-    }
-    if (lower_case(name) == "num_heads") {
-      const std::string text = open().value_text();
-      parts.set_heads(text.empty() ? "something else" : text);
+    if (const auto index = parts.claim_tensor(name)) {
+      parts.set_tensor(*index, open().tensor(name, index));
+    } else if (CaseParts::is_scalar(name)) {
+      parts.set_scalar(name, open().value_text());
     } else if (could_matter(name)) {  // An array of the user's own may be of any kind.
       parts.add_other(name, open().value_text());
     }
@@ -182,20 +184,19 @@ Case parse_npz_case(std::string_view bytes, std::optional<size_t> heads) {
   return parts.finish(heads);
 }
 
-Matrix parse_npz_output(std::string_view bytes) {
+Stack parse_npz_output(std::string_view bytes) {
   size_t count = 0;
   for_each_array(bytes, [&](const std::string&, const auto&) { ++count; });
   if (count != 1) throw InputError(fmt::format("an output file holds one array, but this one has {}", count));
-  Matrix output;
-  for_each_array(bytes, [&](const std::string& name, const auto& open) {
-    output = to_matrix(open(), name, std::nullopt);
-  });
+  Stack output;
+  for_each_array(
+      bytes, [&](const std::string& name, const auto& open) { output = open().tensor(name, std::nullopt); });
   return output;
 }
 
-Matrix parse_npy_output(std::string_view bytes) {
+Stack parse_npy_output(std::string_view bytes) {
   const auto read = [&](std::span<char> into) { bytes.remove_prefix(bytes.copy(into.data(), into.size())); };
-  return to_matrix(Array(bytes.size(), read), "output", std::nullopt);
+  return Array(bytes.size(), read).tensor("output", std::nullopt);
 }
 
 }  // namespace resampler

@@ -1,6 +1,7 @@
 // A case may hold keys of the user's own. One that a model would take for an option is refused, since an
 // answer that ignored it would be the answer to another block.
-#include <charconv>
+#include <fmt/ranges.h>
+
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -14,7 +15,7 @@ struct Option {
   std::string_view words;  ///< A key asks for the option if it holds one of these; with "=", if it is one.
   std::string_view off;    ///< Values that leave the block as it is, beside null.
   double (*usual)(const Shape&) = nullptr;  ///< And this number does.
-  std::string_view nearest_key = {};        ///< The one that a case has for this, if any.
+  std::string_view real_keys = {};          ///< Those that a case has for this, if any.
 };
 
 constexpr std::string_view kOff = " false no off 0 ";
@@ -22,32 +23,35 @@ constexpr std::string_view kOn = " true yes on 1 ";
 constexpr auto kHeads = [](const Shape& shape) { return real(shape.heads); };
 constexpr auto kOne = [](const Shape&) { return 1.0; };
 
-constexpr std::array<Option, 17> kOptions{{
-    {"a mask", " mask masks masked masking attnmask padding lengths lens seqlens ", " false no off "},
-    {"a causal mask", " causal iscausal ", kOff},
+constexpr std::array<Option, 18> kOptions{{
+    {"a mask", " mask masks masked masking attnmask padding lengths lens seqlens ", " false no off ", nullptr,
+     " mask "},
+    {"a causal mask", " causal iscausal ", kOff, nullptr, " mask "},
     {"fewer keys", " window top_k topk ", kOff},
+    {"a norm", " norm norms layernorm layernorms rmsnorm qknorm prenorm ln eps epsilon gamma beta ",
+     " false no off ", nullptr,
+     " norm eps latents_norm_weight latents_norm_bias feats_norm_weight feats_norm_bias q_norm_weight "
+     "q_norm_bias k_norm_weight k_norm_bias "},
     {"biases",
      " bias biases bq bk bv bo bqkv b_q b_k b_v b_o b_out q_b k_b v_b o_b wq_b wk_b wv_b wo_b qkv_b =b ",
-     kOff},
+     kOff, nullptr, " bq bk bv bo "},
     {"another scale", " scale scaling scaled ", " true yes on ",
-     [](const Shape& s) { return 1 / std::sqrt(real(s.head_width)); }},
-    {"another scale", " temperature =tau ", " ", kOne},
+     [](const Shape& s) { return 1 / std::sqrt(real(s.head_width)); }, " scale "},
+    {"another scale", " temperature =tau ", " ", kOne, " scale "},
     {"a cap on scores", " softcap softcapping soft_cap logit_cap clip_qkv ", kOff},
     {"dropout", " dropout attn_drop proj_drop pdrop p_drop drop_p drop_rate ", kOff},
-    {"a norm", " norm norms layernorm layernorms rmsnorm qknorm prenorm ln eps epsilon gamma beta ",
-     " false no off "},
-    {"positions",
-     " pos positions positional position_ids position_embeddings time_emb time_embs =pe rope rotary "
-     "freqs_cis =cos =sin alibi ",
-     kOff},
-    {"grouped heads", " kv_head kv_heads key_heads key_value_heads gqa ", " false no off ", kHeads},
+    {"positions", " pos positions positional position_ids position_embeddings time_emb time_embs =pe ", kOff,
+     nullptr, " latents_pos feats_pos "},
+    {"rotary or relative positions", " rope rotary freqs_cis =cos =sin alibi ", kOff},
+    {"grouped heads", " kv_head kv_heads key_heads key_value_heads gqa ", " false no off ",
+     [](const Shape& s) { return real(s.key_heads()); }, " Wk "},
     {"another number of heads", " =heads =n_head =n_heads =nhead =nheads =num_head attention_heads ", " ",
-     kHeads, "num_heads"},
+     kHeads, " num_heads "},
     {"another head width", " head_dim dim_head head_width head_size d_head ", " ",
-     [](const Shape& s) { return real(s.head_width); }, "num_heads"},
-    {"no residual", " residual skip_connection ", kOn},
+     [](const Shape& s) { return real(s.head_width); }, " num_heads "},
+    {"no residual", " residual skip_connection ", kOn, nullptr, " residual "},
     {"other keys than [feats; latents]", " latents_in_keys latents_in_kv concat_latents include_latents ",
-     kOn},
+     kOn, nullptr, " latents_in_keys "},
     {"several layers", " =depth layers ", " ", kOne},
     {"more parts", " gate ff ffn mlp sinks zero_attn lora proj_in proj_out =w wq wk wv wo ", kOff},
 }};
@@ -85,10 +89,35 @@ bool holds_one_of(const std::string& words, std::string_view list) {
   return false;
 }
 
-/// NaN unless all of the text is one.
-double number_in(std::string_view text) {
-  double value = NAN;
-  return std::from_chars(text.begin(), text.end(), value).ptr == text.end() ? value : NAN;
+/// The words by which models know the parts of our keys.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kSynonyms{{
+    {" q bq ", " q bq wq query queries "},
+    {" k bk ", " k bk wk key keys "},
+    {" bv ", " v bv wv value values "},
+    {" bo ", " o bo wo out dense "},
+    {" latents ", " latents latent query queries "},
+    {" feats ", " feats feat features context media kv image inputs key keys "},
+    {" weight ", " weight gamma gain "},
+    {" bias ", " bias beta "},
+    {" eps ", " eps epsilon "},
+    {" =norm ", " type kind "},
+}};
+
+/// Those of the real keys that have the most in common with a key: 'bq', or 'latents_pos' or 'feats_pos'.
+std::string nearest_keys(const std::string& words, std::string_view real_keys) {
+  std::vector<std::string> nearest;
+  std::ptrdiff_t most = 0;
+  for (size_t start = 1, end = 0; (end = real_keys.find(' ', start)) != std::string_view::npos;
+       start = end + 1) {
+    const std::string_view key = real_keys.substr(start, end - start);
+    const auto shared = std::ranges::count_if(kSynonyms, [&](const auto& part) {
+      return holds_one_of(words_of(key), part.first) && holds_one_of(words, part.second);
+    });
+    if (shared > most) nearest.clear();
+    most = std::max(most, shared);
+    if (shared == most) nearest.push_back(fmt::format("'{}'", key));
+  }
+  return fmt::format("{}", fmt::join(nearest, " or "));
 }
 
 bool is_off(const Option& option, std::string_view value, const Shape& shape) {
@@ -112,9 +141,9 @@ void require_harmless(std::string_view key, std::string_view value, const Shape&
   if (value.size() >= 2 && value.starts_with('"')) value = value.substr(1, value.size() - 2);
   // safetensors files say "format": "pt", which is no version of ours.
   if (const double format = number_in(value);
-      lower_case(key) == "format" && !std::isnan(format) && format != kGoldenFormat) {
+      lower_case(key) == "format" && !std::isnan(format) && format != 1 && format != kLatestFormat) {
     throw InputError(
-        fmt::format("format: is {}, and this version reads format {}", excerpt(value), kGoldenFormat));
+        fmt::format("format: is {}, and this version reads formats 1 to {}", excerpt(value), kLatestFormat));
   }
   const std::string words = words_of(key);
   if (holds_one_of(words, kNoteWords)) return;
@@ -128,13 +157,34 @@ void require_harmless(std::string_view key, std::string_view value, const Shape&
   }
   for (const Option& option : kOptions) {
     if (!holds_one_of(words, option.words) || is_off(option, value, shape)) continue;
-    const std::string instead = option.nearest_key.empty()
-                                    ? "which this version does not compute"
-                                    : fmt::format("but the key that sets that is '{}'", option.nearest_key);
+    const std::string instead = option.real_keys.empty() ? "which this version does not compute"
+                                                         : "but is not one of our keys; the nearest is " +
+                                                               nearest_keys(words, option.real_keys);
+    throw InputError(
+        fmt::format("{0}: asks for a block with {1}, {2}. To answer the case without it, remove the key, or "
+                    "keep it as '{0}_note'",
+                    excerpt(key), option.what, instead));
+  }
+}
+
+void require_a_note(const Field& keyword, const Shape& shape) {
+  require_harmless(keyword.key, keyword.json, shape);
+  if (keyword.key == "ties" || could_matter(keyword.key) || holds_one_of(words_of(keyword.key), kNoteWords))
+    return;
+  std::vector<std::string_view> keys(kSettingNames.begin(), kSettingNames.end());
+  for (size_t index = kRequiredTensors; index < kTensorCount; ++index) keys.push_back(kTensors[index].name);
+  throw InputError(
+      fmt::format("{}: is not an option; those are {}", excerpt(keyword.key), fmt::join(keys, ", ")));
+}
+
+void require_harmless_in_format_1(const Field& field, const Shape& shape) {
+  try {
+    require_harmless(field.key, field.key == "expected" ? "" : field.json, shape);
+  } catch (const InputError&) {
+    if (!is_setting(field.key) && !tensor_named(field.key)) throw;
     throw InputError(fmt::format(
-        "{0}: asks for a block with {1}, {2}. To answer the case without it, remove the key, or keep it as "
-        "'{0}_note'",
-        excerpt(key), option.what, instead));
+        R"({0}: changes the block, but a file of format 1 was answered without it. To apply it, set "format": 2 and run `golden regenerate`; to keep it, rename it to '{0}_note')",
+        field.key));
   }
 }
 

@@ -1,35 +1,37 @@
 #include "reading.hpp"
 
-#include <fmt/ranges.h>
-
-#include <charconv>
+#include <cstring>
 
 namespace resampler {
 
-std::optional<size_t> CaseParts::claim_matrix(std::string_view key) {
-  for (size_t i = 0; i < kMatrixNames.size(); ++i) {
-    if (lower_case(key) != lower_case(kMatrixNames[i])) continue;
-    if (std::exchange(seen_[i], true)) throw InputError(fmt::format("{}: is given twice", kMatrixNames[i]));
-    return i;
-  }
-  return std::nullopt;
+void CaseParts::claim(std::string_view name) {
+  if (!seen_.emplace(name).second) throw InputError(fmt::format("{}: is given twice", name));
 }
 
-void CaseParts::set_heads(std::string_view text) {
-  if (stored_heads_) throw InputError("num_heads: is given twice");
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc{} || end != text.end()) {
-    throw InputError(fmt::format("num_heads: expected a whole number, found {}", excerpt(text)));
-  }
-  stored_heads_ = to_head_count(value);
+std::optional<size_t> CaseParts::claim_tensor(std::string_view key) {
+  const auto index = tensor_named(key);
+  if (index) claim(kTensors[*index].name);
+  return index;
+}
+
+void CaseParts::set_tensor(size_t index, Stack tensor) {
+  arguments_.tensor(index) = std::move(tensor.values);
+  if (kTensors[index].items != nullptr) arguments_.spec.batch.*kTensors[index].items = tensor.items;
+}
+
+bool CaseParts::is_scalar(std::string_view key) { return lower_case(key) == "num_heads" || is_setting(key); }
+
+void CaseParts::set_scalar(std::string_view key, std::string_view text) {
+  claim(lower_case(key));
+  if (is_setting(key)) return apply_setting(arguments_.spec, key, text);
+  stored_heads_ = to_head_count(to_number("num_heads", text, "a whole number"));
 }
 
 Case CaseParts::finish(std::optional<size_t> given_heads) {
-  for (size_t i = 0; i < seen_.size(); ++i) {
-    if (seen_[i]) continue;
+  for (size_t index = 0; index < kRequiredTensors; ++index) {
+    if (seen_.contains(std::string(kTensors[index].name))) continue;
     throw InputError(fmt::format("{}: is missing; a case has latents, feats, Wq, Wk, Wv, Wo and num_heads",
-                                 kMatrixNames[i]));
+                                 kTensors[index].name));
   }
   if (!stored_heads_ && !given_heads) throw InputError("num_heads: is missing; add it, or pass --heads");
   if (stored_heads_ && given_heads && stored_heads_ != given_heads) {
@@ -44,20 +46,32 @@ Case CaseParts::finish(std::optional<size_t> given_heads) {
   return std::move(arguments_);
 }
 
-std::string shape_text(const std::vector<size_t>& shape) {
-  return excerpt(fmt::format("({})", fmt::join(shape, ", ")));
+bool has_format_1(const std::vector<Field>& fields) {
+  return std::ranges::any_of(
+      fields, [](const Field& field) { return field.key == "format" && number_in(field.json) == 1; });
 }
 
-std::pair<size_t, size_t> matrix_shape(std::vector<size_t> shape, std::string_view name,
-                                       std::optional<size_t> index) {
-  if (shape.size() == 3 && shape[0] == 1) shape.erase(shape.begin());
-  if (shape == std::vector<size_t>{0}) shape.push_back(0);
-  if (shape.size() != 2) {
-    throw NotAMatrix(
-        fmt::format("{}: shape is {}; expected a matrix, or a batch of one", name, shape_text(shape)));
+bool needs_format_2(const Case& arguments) {
+  return !Problem(arguments).features().empty() || !settings_of(arguments).empty();
+}
+
+void decode_integers(const char* bytes, size_t size, bool is_signed, std::span<double> values) {
+  const size_t spare_bits = 64 - 8 * size;
+  for (size_t i = 0; i < values.size(); ++i) {
+    std::uint64_t bits = 0;
+    std::memcpy(&bits, bytes + i * size, size);
+    values[i] = is_signed ? static_cast<double>(static_cast<std::int64_t>(bits << spare_bits) >> spare_bits)
+                          : static_cast<double>(bits);
   }
-  if (index) require_within_limits(*index, shape[0], shape[1]);
-  return {shape[0], shape[1]};
+}
+
+Layout read_layout(std::span<const size_t> shape, std::optional<size_t> index) {
+  try {
+    return layout_of(shape, index);
+  } catch (const InputError& error) {
+    if (index) throw;
+    throw NotAMatrix(error.what());
+  }
 }
 
 }  // namespace resampler

@@ -4,13 +4,15 @@
 #include <fmt/format.h>
 
 #include <optional>
+#include <set>
 
 #include "resampler/case_file.hpp"
 #include "resampler/text.hpp"
 
 namespace resampler {
 
-inline constexpr int kGoldenFormat = 1;
+/// Format 1 is the statement's block, in which no other key counts. Format 2 has the options.
+inline constexpr int kLatestFormat = 2;
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
 [[noreturn]] void refuse_pytorch_file();
@@ -18,11 +20,13 @@ inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 /// Collects a case's parts by name, in any letter case.
 class CaseParts {
  public:
-  /// The index in kMatrixNames, if `key` names a matrix. Throws if it was named before.
-  std::optional<size_t> claim_matrix(std::string_view key);
-  Matrix& matrix(size_t index) { return *arguments_.matrices().at(index); }
-  /// From its text: 2 or 2.0.
-  void set_heads(std::string_view text);
+  /// The place in kTensors, if `key` names a tensor. Throws if it was named before.
+  std::optional<size_t> claim_tensor(std::string_view key);
+  void set_tensor(size_t index, Stack tensor);
+  /// Whether `key` is num_heads or a setting.
+  static bool is_scalar(std::string_view key);
+  /// From its text, such as 2.0, "rms" or False.
+  void set_scalar(std::string_view key, std::string_view text);
   /// Any other key, for `finish` to check.
   void add_other(std::string key, std::string value) {
     others_.push_back({std::move(key), std::move(value)});
@@ -30,23 +34,30 @@ class CaseParts {
   Case finish(std::optional<size_t> given_heads);
 
  private:
+  void claim(std::string_view name);
+
   Case arguments_;
-  std::array<bool, 6> seen_{};
+  std::set<std::string> seen_;
   std::optional<size_t> stored_heads_;
   std::vector<Field> others_;
 };
 
-/// Throws InputError for a key that asks for another block than ours, or for a later format. `value` is its
-/// text, which for an array is "0" if it is all zeros, and else may be empty.
-void require_harmless(std::string_view key, std::string_view value, const Shape& shape);
-/// Whether that could depend on the value of an array.
+/// Whether `require_harmless` could depend on the value of an array.
 bool could_matter(std::string_view key);
+/// Like `require_harmless`, for a field of a format-1 file, where it may be one of the options.
+void require_harmless_in_format_1(const Field& field, const Shape& shape);
+bool has_format_1(const std::vector<Field>& fields);
+bool needs_format_2(const Case& arguments);
 
-/// The rows and columns of an array that is a matrix, or a batch of one. `index` is its place in
-/// kMatrixNames, if it is an input. Throws NotAMatrix.
-std::pair<size_t, size_t> matrix_shape(std::vector<size_t> shape, std::string_view name,
-                                       std::optional<size_t> index);
-std::string shape_text(const std::vector<size_t>& shape);
+/// NaN unless all of the text is one.
+double number_in(std::string_view text);
+bool means_absent(std::string_view text);
+
+/// From little-endian items of `size` bytes.
+void decode_integers(const char* bytes, size_t size, bool is_signed, std::span<double> values);
+
+/// `layout_of`, which throws NotAMatrix for an output.
+Layout read_layout(std::span<const size_t> shape, std::optional<size_t> index);
 
 /// Whatever its other keys are.
 CaseFile parse_json_case_as_written(std::string_view text, std::optional<size_t> heads = {});

@@ -99,24 +99,48 @@ Archive parse_archive(std::string_view bytes) {
   return archive;
 }
 
-/// `index` is the place in kMatrixNames, if the tensor is an input.
-Matrix to_matrix(const Archive& archive, const Tensor& tensor, std::optional<size_t> index) {
+/// The bytes of a boolean or an integer, or 0 for any other type.
+size_t integer_bytes(const std::string& dtype) {
+  if (dtype == "BOOL") return 1;
+  const double bits =
+      dtype.starts_with('I') || dtype.starts_with('U') ? number_in(std::string_view(dtype).substr(1)) : 0;
+  return bits == 8 || bits == 16 || bits == 32 || bits == 64 ? static_cast<size_t>(bits) / 8 : 0;
+}
+
+Matrix read_cells(const Archive& archive, const Tensor& tensor, size_t rows, size_t cols, bool may_be_whole) {
   const auto* type = std::ranges::find(kDtypes, tensor.dtype, &DtypeTraits::safetensors_name);
-  if (type == kDtypes.end()) {
+  const size_t size = type != kDtypes.end() ? type->bytes() : may_be_whole ? integer_bytes(tensor.dtype) : 0;
+  if (size == 0) {
     throw InputError(
         fmt::format("{}: dtype {} is not F64, F32, F16 or BF16", tensor.name, excerpt(tensor.dtype)));
   }
-  double needed = static_cast<double>(type->bytes());  // A double cannot wrap round.
-  for (const size_t extent : tensor.shape) needed *= static_cast<double>(extent);
-  const auto [rows, cols] = matrix_shape(tensor.shape, tensor.name, index);
-  if (needed != static_cast<double>(tensor.end - tensor.begin)) {
+  double needed = real(size);  // A double cannot wrap round.
+  for (const size_t extent : tensor.shape) needed *= real(extent);
+  if (needed != real(tensor.end - tensor.begin)) {
     throw InputError(fmt::format("{}: shape {} in {} needs {} bytes, but its offsets span {}", tensor.name,
                                  shape_text(tensor.shape), tensor.dtype, needed, tensor.end - tensor.begin));
   }
   const DefaultFloatEnvironment keep_subnormals;
   Matrix matrix(rows, cols);
-  decode(type->dtype, archive.data.data() + tensor.begin, matrix.cells());
+  const char* bytes = archive.data.data() + tensor.begin;
+  if (type == kDtypes.end()) {
+    decode_integers(bytes, size, tensor.dtype[0] == 'I', matrix.cells());
+  } else {
+    decode(type->dtype, bytes, matrix.cells());
+  }
   return matrix;
+}
+
+/// `index` is the place in kTensors, if the tensor is an input.
+Stack to_stack(const Archive& archive, const Tensor& tensor, std::optional<size_t> index) {
+  const Layout layout = read_layout(tensor.shape, index);
+  return {read_cells(archive, tensor, layout.all_rows(), layout.cols,
+                     index && kTensors[*index].role == Role::kMask),
+          layout.items};
+}
+
+bool has_one_entry(const Tensor& tensor) {
+  return std::ranges::count(tensor.shape, 1) == std::ssize(tensor.shape);
 }
 
 std::string value_text(const Archive& archive, const Tensor& tensor) {
@@ -131,38 +155,54 @@ Case parse_safetensors_case(std::string_view bytes, std::optional<size_t> heads)
   const Archive archive = parse_archive(bytes);
   CaseParts parts;
   for (const Tensor& tensor : archive.tensors) {
-    if (const auto index = parts.claim_matrix(tensor.name)) {
-      parts.matrix(*index) = to_matrix(archive, tensor, index);
+    if (const auto index = parts.claim_tensor(tensor.name)) {
+      parts.set_tensor(*index, to_stack(archive, tensor, index));
+    } else if (is_setting(tensor.name) ||
+               (CaseParts::is_scalar(tensor.name) && archive.metadata.count("num_heads") == 0)) {
+      parts.set_scalar(tensor.name, has_one_entry(tensor)
+                                        ? fmt::format("{}", read_cells(archive, tensor, 1, 1, true)(0, 0))
+                                        : "");
     } else {
       parts.add_other(tensor.name, value_text(archive, tensor));
     }
   }
   for (const auto& [key, value] : archive.metadata) {
-    if (lower_case(key) == "num_heads") parts.set_heads(value);
-    parts.add_other(key, value);
+    if (CaseParts::is_scalar(key)) {
+      parts.set_scalar(key, value);
+    } else if (tensor_named(key).value_or(0) >= kRequiredTensors && !means_absent(value)) {
+      throw InputError(fmt::format("{}: is in the metadata; save it as a tensor", key));
+    } else {
+      parts.add_other(key, value);
+    }
   }
   return parts.finish(heads);
 }
 
-Matrix parse_safetensors_output(std::string_view bytes) {
+Stack parse_safetensors_output(std::string_view bytes) {
   const Archive archive = parse_archive(bytes);
   if (archive.tensors.size() != 1) {
     throw InputError(
         fmt::format("an output file holds one tensor, but this one has {}", archive.tensors.size()));
   }
-  return to_matrix(archive, archive.tensors[0], std::nullopt);
+  return to_stack(archive, archive.tensors[0], std::nullopt);
 }
 
 std::string format_safetensors_case(const Case& arguments, Dtype dtype) {
   const DtypeTraits& type = traits(dtype);
   Json header{{"__metadata__", {{"num_heads", std::to_string(arguments.num_heads)}}}};
+  for (const auto& [key, json] : settings_of(arguments)) {
+    header["__metadata__"][key] = json.starts_with('"') ? Json::parse(json) : Json(json);
+  }
+  const auto is_mask = [](size_t index) { return kTensors[index].role == Role::kMask; };
+  std::vector<size_t> order = arguments.given();
+  std::ranges::stable_partition(order, std::not_fn(is_mask));  // Single bytes would misalign what follows.
   size_t size = 0;
-  for (size_t i = 0; i < kMatrixNames.size(); ++i) {
-    const Matrix& matrix = *arguments.matrices()[i];
-    const size_t begin = std::exchange(size, size + matrix.cells().size() * type.bytes());
-    header[std::string(kMatrixNames[i])] = {{"dtype", type.safetensors_name},
-                                            {"shape", {matrix.rows(), matrix.cols()}},
-                                            {"data_offsets", {begin, size}}};
+  for (const size_t index : order) {
+    const size_t begin = std::exchange(
+        size, size + arguments.tensor(index).cells().size() * (is_mask(index) ? 1 : type.bytes()));
+    header[std::string(kTensors[index].name)] = {{"dtype", is_mask(index) ? "BOOL" : type.safetensors_name},
+                                                 {"shape", array_shape(arguments, index)},
+                                                 {"data_offsets", {begin, size}}};
   }
   std::string text = header.dump();
   text.resize((text.size() + 7) / 8 * 8, ' ');  // So that readers can map the data aligned.
@@ -170,9 +210,13 @@ std::string format_safetensors_case(const Case& arguments, Dtype dtype) {
   std::string bytes(kLengthBytes + length + size, '\0');
   std::memcpy(bytes.data(), &length, kLengthBytes);
   char* next = std::ranges::copy(text, bytes.data() + kLengthBytes).out;
-  for (const Matrix* matrix : arguments.matrices()) {
-    encode(dtype, matrix->cells(), next);
-    next += matrix->cells().size() * type.bytes();
+  for (const size_t index : order) {
+    const auto cells = arguments.tensor(index).cells();
+    if (is_mask(index)) {
+      next = std::ranges::transform(cells, next, [](double x) { return static_cast<char>(x); }).out;
+    } else {
+      encode(dtype, cells, std::exchange(next, next + cells.size() * type.bytes()));
+    }
   }
   return bytes;
 }

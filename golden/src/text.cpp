@@ -17,21 +17,30 @@ void append_number(std::string& text, double value) {
   }
 }
 
-std::string join_rows(MatrixView matrix, std::string_view open, std::string_view between,
-                      std::string_view close) {
-  if (matrix.rows() == 0) return "[]";
-  std::string text(open);
-  for (size_t row = 0; row < matrix.rows(); ++row) {
-    if (row > 0) text += between;
+struct ArrayWriter {
+  Lines lines;
+  bool as_booleans;
+  std::string text = {};
+
+  void write(std::span<const double> cells, std::span<const size_t> shape, size_t indent) {
+    const bool breaks = lines == Lines::kEachRow && shape.size() > 1 && shape[0] > 0;
     text += '[';
-    for (size_t col = 0; col < matrix.cols(); ++col) {
-      if (col > 0) text += ", ";
-      append_number(text, matrix(row, col));
+    for (size_t i = 0; i < shape[0]; ++i) {
+      if (i > 0) text += breaks ? "," : ", ";
+      if (breaks) text.append("\n").append(indent + 2, ' ');
+      if (shape.size() > 1) {
+        write(cells.subspan(i * (cells.size() / shape[0]), cells.size() / shape[0]), shape.subspan(1),
+              indent + 2);
+      } else if (as_booleans) {
+        text += cells[i] != 0 ? "true" : "false";
+      } else {
+        append_number(text, cells[i]);
+      }
     }
+    if (breaks) text.append("\n").append(indent, ' ');
     text += ']';
   }
-  return text += close;
-}
+};
 
 }  // namespace
 
@@ -41,9 +50,17 @@ std::string format_number(double value) {
   return text;
 }
 
-std::string format_matrix(MatrixView matrix) { return join_rows(matrix, "[", ", ", "]"); }
+std::string format_array(std::span<const double> cells, std::span<const size_t> shape, Lines lines,
+                         bool as_booleans) {
+  ArrayWriter writer{lines, as_booleans};
+  writer.write(cells, shape, 2);
+  return std::move(writer.text);
+}
 
-std::string format_rows(MatrixView matrix) { return join_rows(matrix, "[\n    ", ",\n    ", "\n  ]"); }
+std::string format_matrix(MatrixView matrix, size_t items, Lines lines) {
+  const std::array shape{items, matrix.rows() / std::max<size_t>(items, 1), matrix.cols()};
+  return format_array(matrix.cells(), std::span(shape).subspan(items > 0 ? 0 : 1), lines);
+}
 
 std::string json_string(std::string_view text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);

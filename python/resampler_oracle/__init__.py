@@ -1,12 +1,13 @@
 """Exact answers for one Perceiver Resampler block, and a judge for implementations of it.
 
-Matrices may be nested lists, NumPy arrays or CPU tensors. Bad input raises ValueError.
+Matrices may be nested lists, NumPy arrays or CPU tensors. The block's options, such as mask, bq and
+latents_norm_weight, are keywords, and None leaves one out. Bad input raises ValueError.
 """
 
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from . import _core
 from ._core import Report, Undecided
@@ -27,25 +28,46 @@ __version__ = _core.VERSION
 
 
 def resampler_forward(
-    latents: Matrix, feats: Matrix, Wq: Matrix, Wk: Matrix, Wv: Matrix, Wo: Matrix, num_heads: int
-) -> list[list[float]]:
+    latents: Matrix,
+    feats: Matrix,
+    Wq: Matrix,
+    Wk: Matrix,
+    Wv: Matrix,
+    Wo: Matrix,
+    num_heads: int,
+    **options: object,
+) -> list[Any]:
     """The true output rounded to 4 decimals, as a nested list."""
-    rows: list[list[float]] = exact(latents, feats, Wq, Wk, Wv, Wo, num_heads).tolist()
+    rows: list[Any] = exact(latents, feats, Wq, Wk, Wv, Wo, num_heads, **options).tolist()
     return rows
 
 
 def exact(
-    latents: Matrix, feats: Matrix, Wq: Matrix, Wk: Matrix, Wv: Matrix, Wo: Matrix, num_heads: int
+    latents: Matrix,
+    feats: Matrix,
+    Wq: Matrix,
+    Wk: Matrix,
+    Wv: Matrix,
+    Wo: Matrix,
+    num_heads: int,
+    **options: object,
 ) -> NDArray[np.float64]:
     """The true output rounded to 4 decimals, as an array."""
-    return _core.exact((latents, feats, Wq, Wk, Wv, Wo, num_heads))
+    return _core.exact((latents, feats, Wq, Wk, Wv, Wo, num_heads), options)
 
 
 def fast(
-    latents: Matrix, feats: Matrix, Wq: Matrix, Wk: Matrix, Wv: Matrix, Wo: Matrix, num_heads: int
+    latents: Matrix,
+    feats: Matrix,
+    Wq: Matrix,
+    Wk: Matrix,
+    Wv: Matrix,
+    Wo: Matrix,
+    num_heads: int,
+    **options: object,
 ) -> NDArray[np.float64]:
     """The unrounded output in float64 arithmetic."""
-    return _core.fast((latents, feats, Wq, Wk, Wv, Wo, num_heads))
+    return _core.fast((latents, feats, Wq, Wk, Wv, Wo, num_heads), options)
 
 
 def check(
@@ -63,6 +85,12 @@ def check(
     head_width: Sizes = None,
     width: Sizes = None,
     preset: str | None = None,
+    block: str | Iterable[str] | None = None,
+    batch: Sizes = None,
+    key_heads: Sizes = None,
+    feats_width: Sizes = None,
+    scale: float | None = None,
+    eps: float | None = None,
     case: File = None,
     golden: File = None,
     save_dir: File = "counterexamples",
@@ -70,7 +98,8 @@ def check(
 ) -> Report:
     """Tests fn(latents, feats, Wq, Wk, Wv, Wo, num_heads) in this process. The options are the command's.
 
-    fn gets nested lists; with arrays=True, NumPy arrays of the dtype (float32 for bfloat16); with
+    fn also gets the keys of the block's features as keywords.
+    It gets nested lists; with arrays=True, NumPy arrays of the dtype (float32 for bfloat16); with
     arrays="torch", tensors of the dtype. A call is never interrupted: timeout only leaves out the largest
     cases, where fn would take more seconds than that over one of them.
     """
@@ -88,10 +117,15 @@ def check(
         "heads": heads,
         "head-width": head_width,
         "width": width,
+        "preset": preset,
+        "block": block,
+        "batch": batch,
+        "key-heads": key_heads,
+        "feats-width": feats_width,
+        "scale": None if scale is None else float(scale),
+        "eps": None if eps is None else float(eps),
     }
-    limits = {
-        f"--{name}": _sizes(sizes) for name, sizes in {**given, "preset": preset}.items() if sizes is not None
-    }
+    limits = {f"--{name}": _sizes(sizes) for name, sizes in given.items() if sizes is not None}
     name = getattr(fn, "__name__", type(fn).__name__)
     kind = _dtype_name(dtype)
     promise = (kind, rounded, _dtype_name(compute))
@@ -115,6 +149,7 @@ def compare(
     *,
     rounded: bool = False,
     compute: object = None,
+    **options: object,
 ) -> Report:
     """Judges an output that was computed from these arguments.
 
@@ -123,7 +158,7 @@ def compare(
     own = _dtype_name(getattr(output, "dtype", None))
     kind = own if dtype is None and own in ("float32", "float16", "bfloat16") else _dtype_name(dtype)
     promise = (kind, rounded, _dtype_name(compute))
-    return _shown(_core.compare(output, (latents, feats, Wq, Wk, Wv, Wo, num_heads), promise))
+    return _shown(_core.compare(output, (latents, feats, Wq, Wk, Wv, Wo, num_heads), options, promise))
 
 
 def _dtype_name(dtype: object) -> str | None:
@@ -133,7 +168,7 @@ def _dtype_name(dtype: object) -> str | None:
     return str(getattr(dtype, "__name__", getattr(dtype, "name", dtype))).rpartition(".")[2]
 
 
-def _sizes(sizes: Sizes) -> str:
+def _sizes(sizes: Sizes | float | Iterable[str]) -> str:
     if isinstance(sizes, range) and sizes.step == 1:
         return f"{sizes.start}-{sizes.stop - 1}"
     if isinstance(sizes, str) or sizes is None or not hasattr(sizes, "__iter__"):

@@ -16,6 +16,17 @@ namespace {
 
 }  // namespace
 
+std::vector<size_t> indices_of(Entry entry, const Shape& shape) {
+  if (shape.batch == 0) return {entry.row, entry.col};
+  return {entry.row / shape.latents, entry.row % shape.latents, entry.col};
+}
+
+void refuse_as_undecided(Entry entry) {
+  throw Undecided(fmt::format(
+      "output[{}][{}] is so near a rounding boundary that neither its side nor a tie could be proved",
+      entry.row, entry.col));
+}
+
 Interval exact_sum(double a, double b) {
   const double sum = a + b;
   const double from_b = sum - a;
@@ -73,6 +84,32 @@ Answer PartialAnswer::finish() const {
   std::ranges::sort(answer.ties,
                     [](Entry a, Entry b) { return std::tie(a.row, a.col) < std::tie(b.row, b.col); });
   return answer;
+}
+
+Answer answer_by_item(const Problem& problem, double work,
+                      const std::function<Answer(const Problem&)>& engine) {
+  const Shape& shape = problem.shape();
+  if (shape.batch == 0) return engine(problem);
+  std::vector<Answer> items(shape.batch);
+  for_each_item(problem, work, [&](const Problem& item, size_t index) { items[index] = engine(item); });
+  Answer whole{Matrix(shape.rows(), shape.width), {}};
+  for (size_t index = 0; index < items.size(); ++index) {
+    paste(items[index].values, whole.values, index * shape.latents, 0);
+    for (const Entry tie : items[index].ties)
+      whole.ties.push_back({index * shape.latents + tie.row, tie.col});
+  }
+  return whole;
+}
+
+Enclosure enclose_by_item(const Problem& problem, double work,
+                          const std::function<Enclosure(const Problem&)>& engine) {
+  const Shape& shape = problem.shape();
+  if (shape.batch == 0) return engine(problem);
+  Enclosure whole(shape.rows(), shape.width);
+  for_each_item(problem, work, [&](const Problem& item, size_t index) {
+    paste(engine(item), whole, index * shape.latents, 0);
+  });
+  return whole;
 }
 
 Answer round_exactly(MatrixView values) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <boost/multiprecision/cpp_dec_float.hpp>
 #include <cmath>
 #include <cstdint>
@@ -56,6 +57,29 @@ struct Ball {
   /// 1/x, where both mid and the true value are at least 1.
   friend Ball reciprocal(const Ball& x) { return rounded(1 / x.mid, 1, x.error); }
 
+  /// The same ball with a size near |mid|, which cancellation may have left far above it.
+  friend Ball tightened(const Ball& x) {
+    return {x.mid, std::min(x.size, std::abs(roughly(x.mid)) * kRoughly + 1e-2000L), x.error};
+  }
+
+  /// 1 / sqrt(x + eps), where both mid and the true value are at least 0. Its slope is steepest at the lower
+  /// of the two.
+  friend Ball inverse_sqrt_with(const Ball& x, double eps) {
+    const Ball sum = x + from(eps);
+    const Bound near = roughly(sum.mid);
+    const Bound least = std::max<Bound>(eps, near / kRoughly - sum.radius()) / kRoughly;
+    const Bound size = kRoughly / std::sqrt(near);
+    return rounded(1 / sqrt(sum.mid), size, sum.error / (2 * least * std::sqrt(least)) + kEpsilon * size);
+  }
+
+  /// To about 15 digits. Boost's own conversion goes through text, which a global locale can garble.
+  static Bound roughly(const Real& x) {
+    double mantissa = 0;
+    std::int32_t exponent = 0;
+    x.backend().extract_parts(mantissa, exponent);
+    return mantissa * std::pow(10.0L, exponent);
+  }
+
   /// e^x for mid <= 0, from |e^t - 1| <= 2|t| for |t| <= 1.
   friend Ball exp(const Ball& x) {
     if (!(x.error < 1e2000L)) return unknown();
@@ -66,6 +90,7 @@ struct Ball {
   }
 
  private:
+  static constexpr Bound kRoughly = 1 + 1e-9L;  // Far more than `roughly` errs by.
   static constexpr int kBias = 1074 + 52;
   static Ball rounded(const Real& mid, Bound size, Bound error) {
     return {mid, size, error + kEpsilon * size};

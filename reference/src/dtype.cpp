@@ -77,7 +77,7 @@ double rounded_to(Dtype dtype, double value) {
 }
 
 Case rounded_to(Dtype dtype, Case unrounded) {
-  for (Matrix* matrix : unrounded.matrices()) round_to(dtype, matrix->cells());
+  for (const size_t index : unrounded.given()) round_to(dtype, unrounded.tensor(index).cells());
   return unrounded;
 }
 

@@ -4,87 +4,103 @@
 
 #include <cmath>
 
+#include "resampler/execution.hpp"
+#include "validation.hpp"
+
 namespace resampler {
-namespace {
 
-void require_shape(std::string_view name, MatrixView matrix, size_t rows, size_t cols, std::string_view why) {
-  if (matrix.rows() == rows && matrix.cols() == cols) return;
-  const bool is_transposed = matrix.rows() == cols && matrix.cols() == rows;
-  throw InputError(fmt::format(
-      "{}: shape is ({}, {}), expected ({}, {}): {}{}", name, matrix.rows(), matrix.cols(), rows, cols, why,
-      is_transposed ? ". It looks saved as (out, in), as torch.nn.Linear keeps it: transpose it" : ""));
-}
-
-}  // namespace
-
-std::string describe(const Shape& shape) {
-  const auto counted = [](size_t n, std::string_view noun) {
-    return fmt::format("{} {}{}", n, noun, n == 1 ? "" : "s");
-  };
-  return fmt::format("{}, {}, d = {}, {} of width {}", counted(shape.latents, "latent"),
-                     counted(shape.feats, "feat"), shape.width, counted(shape.heads, "head"),
-                     shape.head_width);
-}
-
-void require_within_limits(size_t index, size_t rows, size_t cols) {
-  const size_t max_rows = index == 0 ? kMaxLatents : index == 1 ? kMaxFeats : kMaxWidth;
-  if (rows > max_rows) {
-    throw InputError(fmt::format("{}: more rows than the limit of {}", kMatrixNames.at(index), max_rows));
+std::vector<std::string_view> Features::names() const {
+  std::vector<std::string_view> listed;
+  for (size_t i = 0; i < kFeatureNames.size(); ++i) {
+    if (has(static_cast<Feature>(i))) listed.push_back(kFeatureNames[i]);
   }
-  if (cols > kMaxWidth) {
-    throw InputError(fmt::format("{}: more columns than the limit of {}", kMatrixNames.at(index), kMaxWidth));
-  }
-}
-
-size_t to_head_count(double value) {
-  if (!(value >= 1 && value <= kMaxWidth && value == std::floor(value))) {
-    throw InputError(fmt::format("num_heads: {} is not a whole number from 1 to {}", value, kMaxWidth));
-  }
-  return static_cast<size_t>(value);
+  return listed;
 }
 
 Problem::Problem(const Case& owned)
-    : Problem(Arguments<MatrixView>{owned.latents, owned.feats, owned.wq, owned.wk, owned.wv, owned.wo,
-                                    owned.num_heads}) {}
+    : Problem(converted<MatrixView>(owned, [](MatrixView view) { return view; })) {}
 
-Problem::Problem(const Arguments<MatrixView>& arguments) : arguments_(arguments) {
-  const auto matrices = arguments.matrices();
-  for (size_t i = 0; i < matrices.size(); ++i) {
-    require_within_limits(i, matrices[i]->rows(), matrices[i]->cols());
-    if (matrices[i]->cells().empty() && matrices[i] != &arguments.feats) {
-      throw InputError(
-          fmt::format("{}: is empty; it needs at least one row and one column", kMatrixNames[i]));
-    }
+Problem::Problem(const Arguments<MatrixView>& arguments)
+    : arguments_(arguments), shape_(validate(arguments_)) {}
+
+Features Problem::features() const {
+  using enum Feature;
+  const Spec& spec = arguments_.spec;
+  Features features;
+  for (size_t index = kRequiredTensors; index < kTensorCount; ++index) {
+    const Feature feature = kTensors[index].feature.value();
+    features.add(feature == kLayerNorm && spec.norm == Norm::kRms ? kRmsNorm : feature,
+                 arguments_.has(index));
   }
-  const size_t d = arguments.latents.cols();
-  if (arguments.feats.rows() == 0) arguments_.feats = {nullptr, 0, d};
-  if (arguments_.feats.cols() != d) {
-    throw InputError(
-        fmt::format("feats: rows have {} entries, but rows of latents have {}", arguments.feats.cols(), d));
+  features.add(kBatch, shape_.batch > 0);
+  features.add(kGroupedHeads, shape_.group > 1);
+  features.add(kScale, spec.scale.has_value());
+  features.add(kNoResidual, !spec.residual);
+  features.add(kFeatsOnly, !spec.latents_in_keys);
+  features.add(kFeatsWidth, shape_.other_width > 0);
+  return features;
+}
+
+Case Problem::copy() const { return converted<Matrix>(arguments_, copy_of); }
+
+Problem Problem::item(size_t index) const {
+  Problem one = *this;
+  for (size_t t = 0; t < kTensorCount; ++t) {
+    const size_t items = arguments_.items_of(t);
+    MatrixView& tensor = one.arguments_.tensor(t);
+    if (items > 1) tensor = tensor.some_rows(index * (tensor.rows() / items), tensor.rows() / items);
   }
-  const MatrixView wq = arguments.wq;
-  const size_t inner = wq.rows() != d && wq.cols() == d ? wq.rows() : wq.cols();
-  require_shape("Wq", wq, d, inner, "it needs one row for each column of latents");
-  require_shape("Wk", arguments.wk, d, inner, "the shape of Wq");
-  require_shape("Wv", arguments.wv, d, inner, "the shape of Wq");
-  require_shape("Wo", arguments.wo, inner, d, "it maps the columns of Wv back to those of latents");
-  if (inner % to_head_count(static_cast<double>(arguments.num_heads)) != 0) {
-    throw InputError(
-        fmt::format("num_heads: {} does not divide the projection width {}", arguments.num_heads, inner));
-  }
+  one.arguments_.spec.batch = {};
+  one.shape_.batch = 0;
+  return one;
+}
+
+std::vector<size_t> Problem::visible_keys() const {
+  std::vector<size_t> keys = index_range(0, shape_.keys());
+  std::erase_if(keys, [this](size_t key) { return !is_visible(key); });
+  return keys;
+}
+
+Matrix Problem::key_positions() const {
+  const MatrixView of_feats = arguments_.feats_pos;
+  const MatrixView of_latents = shape_.latents_in_keys ? arguments_.latents_pos : MatrixView();
+  if (!is_given(of_feats) && !is_given(of_latents)) return {};
+  Matrix positions(shape_.keys(), shape_.feats_width());
+  paste(of_feats, positions, 0, 0);
+  paste(of_latents, positions, shape_.feats, 0);
+  return positions;
 }
 
 void Problem::require_finite() const {
-  const auto matrices = arguments_.matrices();
-  for (size_t m = 0; m < matrices.size(); ++m) {
-    const auto cells = matrices[m]->cells();
-    const size_t cols = matrices[m]->cols();
+  for (const size_t index : arguments_.given()) {
+    const auto cells = arguments_.tensor(index).cells();
     for (size_t i = 0; i < cells.size(); ++i) {
       if (std::isfinite(cells[i])) continue;
-      throw InputError(fmt::format("{}[{}][{}]: {} is not a finite number", kMatrixNames[m], i / cols,
-                                   i % cols, std::isnan(cells[i]) ? "NaN" : "Infinity"));
+      throw InputError(fmt::format("{}: {} is not a finite number", position_in(arguments_, index, i),
+                                   std::isnan(cells[i]) ? "NaN" : "Infinity"));
     }
   }
+}
+
+void for_each_item(const Problem& problem, double work,
+                   const std::function<void(const Problem&, size_t)>& use) {
+  const size_t items = problem.shape().batch;
+  if (items == 0) return use(problem, 0);
+  const size_t threads = threads_for(work * real(items));
+  // Arbitrary: with fewer items than this for each thread, the threads do better inside one item.
+  constexpr size_t kItemsToShare = 4;
+  const bool shares_items = items >= kItemsToShare * threads || threads_for(work) == 1;
+  const auto use_one = [&](size_t index, size_t /*worker*/) {
+    try {
+      use(problem.item(index), index);
+    } catch (const InputError& error) {
+      problem.require_finite();  // Its message has the item's place.
+      throw InputError(fmt::format("item {}: {}", index, error.what()));
+    } catch (const Undecided& error) {
+      throw Undecided(fmt::format("item {}: {}", index, error.what()));
+    }
+  };
+  parallel_for(items, shares_items ? threads : 1, use_one);
 }
 
 }  // namespace resampler

@@ -3,20 +3,23 @@
 #include <cfloat>
 
 #include "ball.hpp"
-#include "formula.hpp"
+#include "ball_algebra.hpp"
 #include "resampler/exact.hpp"
 
 namespace resampler {
 namespace {
 
-/// Calls `attempt(Ball)` with more and more digits until it succeeds. Scores stay below 1e1245 and values
-/// below 1e940, so the last step reaches the smallest double for any finite input.
-template <class F>
-void raise_precision_until(const Problem& problem, F attempt) {
-  const DefaultFloatEnvironment environment;
-  problem.require_finite();
-  if (attempt(Ball<50>{}) || attempt(Ball<400>{}) || attempt(Ball<2600>{})) return;
-  throw std::logic_error("the reference ran out of precision");
+template <class Ball>
+Grid<Ball> formula(const Problem& item) {
+  BallAlgebra<Ball> algebra(item);
+  return block_output(algebra, item, projections(algebra, item));
+}
+
+double operations(const Shape& shape) {
+  constexpr size_t kCostOfExp = 30;
+  return 2 * real(shape.latents * shape.width * shape.inner() +
+                  shape.keys() * shape.feats_width() * shape.key_inner()) +
+         real(shape.latents * shape.keys()) * real(2 * shape.inner() + kCostOfExp * shape.heads);
 }
 
 template <class Ball>
@@ -35,17 +38,19 @@ void narrow(PartialAnswer& answer, Entry entry, const Ball& value) {
   }
 }
 
-/// To about 15 digits. Boost's own conversion goes through text, which a global locale can garble.
-template <class Real>
-double roughly(const Real& x) {
-  double mantissa = 0;
-  std::int32_t exponent = 0;
-  x.backend().extract_parts(mantissa, exponent);
-  return static_cast<double>(mantissa * std::pow(10.0L, exponent));
+template <class Ball>
+void narrow_all(const Problem& item, PartialAnswer& answer) {
+  const Grid<Ball> values = formula<Ball>(item);
+  for (const size_t row : answer.open_rows()) {
+    for (size_t col = 0; col < values.cols(); ++col) {
+      if (answer.is_open({row, col})) narrow(answer, {row, col}, values(row, col));
+    }
+  }
 }
 
 template <class Ball>
 Interval to_interval(const Ball& value) {
+  const auto roughly = [](const auto& x) { return static_cast<double>(Ball::roughly(x)); };
   const double first = roughly(value.mid);
   if (!std::isfinite(first)) return {first, 0, HUGE_VAL};
   const auto rest = value.mid - Ball::to_real(first);
@@ -56,30 +61,57 @@ Interval to_interval(const Ball& value) {
   return near;
 }
 
+/// Whether the intervals are as narrow as doubles can make them.
+template <class Ball>
+bool enclose_with(const Problem& item, Enclosure& enclosure) {
+  const Grid<Ball> values = formula<Ball>(item);
+  enclosure = entrywise(to_interval<Ball>, values);
+  return std::ranges::equal(values.cells(), enclosure.cells(), [](const Ball& value, const Interval& near) {
+    return value.radius() < 0x1p-102L * std::min(std::abs(near.hi), DBL_MAX) + DBL_MIN;
+  });
+}
+
 }  // namespace
+
+void settle_by_reference(const Problem& item, PartialAnswer& answer) {
+  const auto is_open = [&] { return !answer.open_rows().empty(); };
+  narrow_all<Ball<50>>(item, answer);
+  settle_exactly(item, answer);
+  // What is left has a norm's square root in it. Arbitrary: each step is taken if it costs a minute at most.
+  constexpr double kMostAt400Digits = 1e8;
+  constexpr double kMostAt2600Digits = 3e6;
+  if (is_open() && operations(item.shape()) <= kMostAt400Digits) narrow_all<Ball<400>>(item, answer);
+  if (is_open() && operations(item.shape()) <= kMostAt2600Digits) narrow_all<Ball<2600>>(item, answer);
+  for (const size_t row : answer.open_rows()) {
+    for (size_t col = 0; col < item.shape().width; ++col) {
+      if (answer.is_open({row, col})) refuse_as_undecided({row, col});
+    }
+  }
+}
 
 Answer reference_answer(const Problem& problem) {
   const DefaultFloatEnvironment environment;
   problem.require_finite();
-  const auto values = formula<Ball<50>>(problem);
-  PartialAnswer answer(values.rows(), values.cols());
-  for (size_t row = 0; row < values.rows(); ++row) {
-    for (size_t col = 0; col < values.cols(); ++col) narrow(answer, {row, col}, values(row, col));
-  }
-  settle_exactly(problem, answer);
-  return answer.finish();
+  return answer_by_item(problem, kDoubleOperationsPerBallOperation * operations(problem.shape()),
+                        [](const Problem& item) {
+                          PartialAnswer answer(item.shape().latents, item.shape().width);
+                          settle_by_reference(item, answer);
+                          return answer.finish();
+                        });
 }
 
+// In the statement's block scores stay below 1e1245 and values below 1e940, so the last step reaches the
+// smallest double for any finite input. Options can leave wider intervals, which still hold the true values.
 Enclosure reference_enclosure(const Problem& problem) {
-  Enclosure enclosure;
-  raise_precision_until(problem, [&]<class Ball>(const Ball&) {
-    const Grid<Ball> values = formula<Ball>(problem);
-    enclosure = entrywise(to_interval<Ball>, values);
-    return std::ranges::equal(values.cells(), enclosure.cells(), [](const Ball& value, const Interval& near) {
-      return value.radius() < 0x1p-102L * std::min(std::abs(near.hi), DBL_MAX) + DBL_MIN;
-    });
-  });
-  return enclosure;
+  const DefaultFloatEnvironment environment;
+  problem.require_finite();
+  return enclose_by_item(
+      problem, kDoubleOperationsPerBallOperation * operations(problem.shape()), [](const Problem& item) {
+        Enclosure enclosure;
+        if (!enclose_with<Ball<50>>(item, enclosure) && !enclose_with<Ball<400>>(item, enclosure))
+          enclose_with<Ball<2600>>(item, enclosure);
+        return enclosure;
+      });
 }
 
 }  // namespace resampler

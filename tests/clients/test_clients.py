@@ -3,27 +3,19 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
 
+from adapters import DTYPES, adapter
 from resampler_oracle import check, exact
 
-ADAPTERS = Path(__file__).parents[2] / "docs/examples/clients"
-DTYPES = ["float64", "float32", "float16", "bfloat16"]
 # JAX compiles each shape anew, so it gets fewer cases.
 # adapter, options, and a one-line sabotage with the mistake that it is.
 CLIENTS = {
     "nn.MultiheadAttention": ("torch_multihead", {}, ("Wo.T", "Wo", "weight-transposed")),
-    "Idefics": ("idefics", {}, ("[0] + latents", "[0]", "residual-missing")),
-    "Idefics, inner != d": (
-        "idefics",
-        {"width": "1-40"},
-        ('Wk, "v_proj": Wv', 'Wv, "v_proj": Wk', "kv-swapped"),
-    ),
     "JAX": (
         "jax_attention",
         {"cases": 200},
@@ -34,10 +26,8 @@ CLIENTS = {
 
 
 def run(client, dtype, old="", new="", **more):
-    adapter, options, _ = CLIENTS[client]
-    source = (ADAPTERS / f"{adapter}.py").read_text()
-    assert old in source
-    exec(source.replace(old, new), module := {})
+    name, options, _ = CLIENTS[client]
+    module = adapter(name, old, new)
     if "forward" in module:
         return check(module["forward"], dtype, arrays="torch", save_dir=None, **options | more)
     return check(module["make_forward"](dtype), dtype, arrays=True, save_dir=None, **options | more)

@@ -22,6 +22,16 @@ RC_GTEST_PROP(Engines, AgreeOnEveryTargetAndInBothOrders, ()) {
   RC_ASSERT(engines_agree(c, *rc::gen::elementOf(std::array<size_t, 5>{kMaxKeyBlock, 1, 3, 8, 17})) == "");
 }
 
+RC_GTEST_PROP(Engines, AgreeWithAnyMixOfOptions, ()) {
+  const Case c = tagged_case("options", arbitrary_case_with_options());
+  RC_ASSERT(engines_agree(c, *rc::gen::elementOf(std::array<size_t, 4>{kMaxKeyBlock, 1, 3, 8})) == "");
+}
+
+RC_GTEST_PROP(Fast, ObeysTheLawsOfTheOptions, ()) {
+  RC_ASSERT(obeys_laws([](const Case& c) { return fast_forward(c); },
+                       tagged_case("options", arbitrary_case_with_options())) == "");
+}
+
 RC_GTEST_PROP(Fast, StaysWithinItsBoundOfTheReference, ()) {
   RC_ASSERT(agrees_with_reference([](const Case& c) { return fast_forward(c); }, tagged_case("twist")) == "");
 }
@@ -36,9 +46,20 @@ TEST(Engines, AgreeOnTheGoldens) {
 
 TEST(Engines, AgreeAcrossEveryBlockEdge) {
   // Past the depth block, the key block, the queries taken at once, the column block and a strip of rows.
-  for (const Shape shape : {Shape{2, 3, 131, 1, 3}, Shape{1, 2, 3, 1, 257}, Shape{3, 400, 2, 2, 1},
-                            Shape{197, 1, 2, 1, 2}, Shape{5, 2, 4, 30, 1}, Shape{9, 44, 50, 2, 3}}) {
+  for (const Shape& shape : {Shape{2, 3, 131, 1, 3}, Shape{1, 2, 3, 1, 257}, Shape{3, 400, 2, 2, 1},
+                             Shape{197, 1, 2, 1, 2}, Shape{5, 2, 4, 30, 1}, Shape{9, 44, 50, 2, 3}}) {
     EXPECT_EQ(engines_agree(random_case(shape), kMaxKeyBlock), "") << describe(shape);
+    Case with_options = with_every_tensor(random_case(shape));
+    if (shape.feats % 2 == 0) with_options.k_norm_weight = with_options.k_norm_bias = {};  // Both orders.
+    EXPECT_EQ(engines_agree(with_options, kMaxKeyBlock), "") << describe(shape);
+  }
+}
+
+TEST(Engines, ShareGroupedHeadsAmongAnyNumberOfThreads) {
+  for (const size_t group : {2, 3, 6}) {
+    const Case c = with_every_tensor(random_case({9, 200, 20, 6, 50, group}));
+    const Matrix alone = fast_forward(c, {.threads = 1});
+    for (const size_t threads : {2, 4, 5}) EXPECT_EQ(fast_forward(c, {.threads = threads}), alone);
   }
 }
 
@@ -75,15 +96,17 @@ TEST(Engines, ForcingATargetChangesTheKernel) {
   EXPECT_NE(fast_forward(c), fused);
 }
 
-TEST(Engines, NameANonFiniteNumberInAnyMatrix) {
-  for (size_t m = 0; m < kMatrixNames.size(); ++m) {
+TEST(Engines, NameANonFiniteNumberInAnyTensorEvenWhereItIsHidden) {
+  for (size_t index = 0; index < kTensorCount; ++index) {
     for (const double bad : {std::nan(""), -HUGE_VAL}) {
       Case c = random_case({3, 5, 4, 2, 2});
-      (*c.matrices()[m])(2, 1) = bad;
-      const std::string place = std::string(kMatrixNames[m]) + "[2][1]";
+      if (index >= kRequiredTensors || bad < 0) c = with_every_tensor(c);
+      const bool is_vector = kTensors[index].is_vector();
+      c.tensor(index)(is_vector ? 0 : 2, 1) = bad;
+      const std::string place = std::string(kTensors[index].name) + (is_vector ? "[1]" : "[2][1]");
       for (const Order order : {Order::kDirect, Order::kReordered}) {
-        EXPECT_TRUE(refusal([&] { fast_forward(c, {order}); }).starts_with(place));
-        EXPECT_TRUE(refusal([&] { proven_answer(c, {order}); }).starts_with(place));
+        EXPECT_TRUE(refusal([&] { fast_forward(c, {order}); }).starts_with(place)) << place;
+        EXPECT_TRUE(refusal([&] { proven_answer(c, {order}); }).starts_with(place)) << place;
       }
     }
   }
@@ -112,11 +135,13 @@ TEST(Fast, MultipliesTallAndWideMatrices) {
 }
 
 TEST(Proven, LeavesLittleToTheSlowerStages) {
-  const Case c = random_case({16, 257, 256, 4, 64});
-  for (const auto& [precision, widest] :
-       {std::pair(Precision::kDouble, 1e-9), {Precision::kDoubleDouble, 1e-18}}) {
-    const Enclosure enclosure = enclose(c, precision);
-    for (const Interval& x : enclosure.cells()) ASSERT_LT(x.radius, widest);
+  const Case plain = random_case({16, 257, 256, 4, 64});
+  for (const Case& c : {plain, with_every_tensor(plain)}) {
+    for (const auto& [precision, widest] :
+         {std::pair(Precision::kDouble, 1e-9), {Precision::kDoubleDouble, 1e-18}}) {
+      const Enclosure enclosure = enclose(c, precision);
+      for (const Interval& x : enclosure.cells()) ASSERT_LT(x.radius, widest);
+    }
   }
 }
 

@@ -17,6 +17,15 @@ TEST(CaseFile, RoundTripsEveryDouble) {
   EXPECT_EQ(parse_json_case(format_case_line(c)).arguments, c);
 }
 
+TEST(CaseFile, RoundTripsEveryOption) {
+  Case c = with_every_tensor(random_case({2, 3, 4, 4, 2, 2}));
+  c.feats = stacked(c.feats, c.feats);
+  c.spec = {Norm::kRms, 1e-6, -0.1, false, false, {.feats = 2, .mask = 1}};
+  EXPECT_EQ(parse_json_case(format_case(c)).arguments, c);
+  EXPECT_EQ(parse_json_case(format_case_line(c)).arguments, c);
+  EXPECT_EQ(parse_safetensors_case(format_safetensors_case(c, Dtype::kFloat64)), c);
+}
+
 TEST(CaseFile, EveryCutOfAFileIsRefused) {
   const Case c = random_case({1, 1, 2, 1, 2});
   const std::string json = format_case(c);
@@ -40,13 +49,14 @@ TEST(CaseFile, SafetensorsRoundTripInEveryType) {
 }
 
 TEST(Output, NonFiniteTokensAreValues) {
-  const Matrix output = parse_json_output("[[NaN, -Infinity, inf, null, -nan, 1]]");
+  const Matrix output = parse_json_output("[[NaN, -Infinity, inf, null, -nan, 1]]").values;
   for (size_t col = 0; col < 5; ++col) EXPECT_TRUE(std::isnan(output(0, col)));
   EXPECT_EQ(output(0, 5), 1);
 }
 
 TEST(Output, AWrongStructureIsNotASyntaxError) {
-  for (const char* text : {"[1]", "[[1], [1, 2]]", "[[[1]]]", "null", "{}", "[[\"1\"]]", "[[true]]"}) {
+  for (const char* text : {"[1]", "[[1], [1, 2]]", "[[[[1]]]]", "[[[1]], [[1], [2]]]", "[[1], [[2]]]", "null",
+                           "{}", "[[\"1\"]]", "[[true]]"}) {
     EXPECT_THROW(parse_json_output(text), NotAMatrix) << text;
   }
 }

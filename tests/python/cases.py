@@ -20,6 +20,12 @@ def arguments(case):
     return [case[name] for name in NAMES]
 
 
+def options(case):
+    return {
+        key: value for key, value in case.items() if key not in (*NAMES, "format", "why", "expected", "ties")
+    }
+
+
 def write(name, content):
     path = Path(name)
     path.parent.mkdir(parents=True, exist_ok=True)

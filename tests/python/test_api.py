@@ -34,7 +34,8 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_matrix_gives_the_answer(form):
     values = [*map(FORMS[form], arguments(CASE)[:6]), np.int64(2)]
-    assert resampler_forward(*values) == exact(*values).tolist() == CASE["expected"]
+    expected = [CASE["expected"]] if form == "a batch of one" else CASE["expected"]
+    assert resampler_forward(*values) == exact(*values).tolist() == expected
     assert 0 < np.abs(fast(*values) - CASE["expected"]).max() < 5e-5
 
 

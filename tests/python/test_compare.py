@@ -131,7 +131,7 @@ def test_forward_reads_official_files_with_a_batch_axis(oracle, dtype):
         "c.safetensors",
         {"num_heads": "2"},
     )
-    assert json.loads(oracle("forward", "c.safetensors").stdout) == expected
+    assert json.loads(oracle("forward", "c.safetensors").stdout) == [expected]
 
 
 def archive(edit=None, tail=b"", **changes):
@@ -162,7 +162,7 @@ BROKEN = {
     "Wq: is given twice": archive().replace(b'"Wk"', b'"Wq"'),
     "not valid JSON": archive().replace(b'"Wk"', b"'Wk'"),
     "dtype I64 is not": archive(Wv=np.ones((3, 2), np.int64)),
-    "a batch of one": archive(feats=np.ones((2, 2, 3))),
+    "or a batch of them": archive(feats=np.ones((1, 2, 2, 3))),
     "feats[0][0]: Infinity": archive(feats=np.full((1, 3), np.inf, np.float16)),
     "saved as (out, in)": archive(Wo=np.ones((3, 2))),
 }

@@ -61,7 +61,7 @@ BAD = {
     "is empty": " \n",
     "cut short": TEXT[:40],
     "one JSON object": "[" * 200_000,
-    "latents[0][0]: expected a number, found a list": '{"latents": ' + "[" * 200_000,
+    "latents[0][0][0]: expected a number, found a list": '{"latents": ' + "[" * 200_000,
     "note: nested more than 64": '{"note": ' + "[" * 200_000,
     "UTF-16": TEXT.encode("utf-16"),
     "is NUL": TEXT + "\0junk",

@@ -39,10 +39,12 @@ def test_generate_add_and_check(oracle):
 
 
 def test_right_code_passes_the_projects_goldens_and_limits_choose_among_them(oracle):
+    for path in GOLDENS.iterdir():
+        if golden(path.stem)["format"] == 1:
+            write(f"g/{path.name}", path.read_text())
+
     def count(*words):
-        return json.loads(oracle("check", SOLUTION, "--golden", GOLDENS, "--json", "-", *words).stdout)[
-            "cases"
-        ]
+        return json.loads(oracle("check", SOLUTION, "--golden", "g", "--json", "-", *words).stdout)["cases"]
 
     assert 0 < count("--heads", 2) < count() > 40
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from cases import GOLDENS, NAMES, ROOT, arguments, golden, write
+from cases import GOLDENS, NAMES, ROOT, arguments, golden, options, write
 from independent import answer_in_mpmath
 
 ALL = sorted(path.stem for path in GOLDENS.glob("*.json"))
@@ -17,7 +17,7 @@ ALL = sorted(path.stem for path in GOLDENS.glob("*.json"))
 def test_an_independent_oracle_confirms(name):
     case = golden(name)
     jsonschema.validate(case, json.loads((ROOT / "golden/golden.schema.json").read_text()))
-    assert answer_in_mpmath(*arguments(case)) == (case["expected"], case["ties"])
+    assert answer_in_mpmath(*arguments(case), **options(case)) == (case["expected"], case["ties"])
 
 
 def test_there_are_enough_and_each_has_its_own_reason():
@@ -87,9 +87,9 @@ def test_a_full_disk_loses_nothing(oracle, damaged):
 
 
 def test_one_unreadable_file_stops_regenerate_before_any_write(oracle, damaged):
-    write("g/z.json", {**golden("sample"), "format": 2})
+    write("g/z.json", {**golden("sample"), "format": 3})
     before = snapshot("g")
-    assert "z.json: format: is 2" in oracle("golden", "regenerate", "g", code=2).stderr
+    assert "z.json: format: is 3" in oracle("golden", "regenerate", "g", code=2).stderr
     assert snapshot("g") == before
 
 

@@ -49,8 +49,9 @@ def test_num_heads_and_the_users_own_arrays(oracle, heads):
         ({"Wq": np.eye(2) * np.nan}, "Wq[0][0]: NaN"),
         ({"Wq": np.zeros((2, 20_000))}, "Wq: more columns than the limit"),
         ({"wq": np.eye(2)}, "Wq: is given twice"),
-        ({"mask": np.ones(2, bool)}, "mask: asks for a block with a mask"),
-        ({"format": 2}, "format: is 2"),
+        ({"attention_mask": np.ones(2, bool)}, "asks for a block with a mask"),
+        ({"mask": None}, "leave out an option that is None"),
+        ({"format": 3}, "format: is 3"),
     ],
 )
 def test_bad_cases(oracle, change, message):

@@ -11,9 +11,9 @@ from cases import EXAMPLES, NAMES, SAMPLE_ANSWER, golden, write
 
 CASE = {name: golden("sample")[name] for name in NAMES}
 TENSORS = {name: np.array(CASE[name]) for name in NAMES[:6]}
-OPTIONS = """mask bq bk bv bo latents_norm_weight k_norm_bias norm eps feats_pos scale attention_mask attnMask
+OPTIONS = """latent_norm_weight feat_pos attention_mask attnMask
 key_padding_mask is_causal q_bias to_q.bias softmax_scale dropout dropout_p norm1.weight num_kv_heads b_q
-sliding_window MASK softcap rope_theta n_kv_head qkv_b media_time_embs pe feat_lens heads dim_head
+sliding_window softcap rope_theta n_kv_head qkv_b media_time_embs pe feat_lens heads dim_head
 concat_latents depth W1 ff.1.weight lora_A Wk_latents""".split()  # noqa: SIM905
 
 
@@ -30,11 +30,11 @@ def test_an_option_is_refused_in_every_format(oracle, key):
 @pytest.mark.parametrize(
     "extra",
     [
-        {"format": 2},
-        {"Format": "2"},
-        {"residual": False},
-        {"latents_in_keys": False},
-        {"scale": 0},
+        {"format": 3},
+        {"Format": "3"},
+        {"use_residual": False},
+        {"format": 1, "latents_in_keys": False},
+        {"sm_scale": 0},
         {"n_heads": 2},
         {"config": {"causal": True}},
     ],
@@ -85,7 +85,7 @@ def test_a_stored_golden_keeps_its_meaning(oracle):
     wrong = json.dumps(golden("sample") | {"scale": 3, "expected": [[0, 0], [0, 0]]})
     oracle("golden", "regenerate", write(path, wrong).parent, code=2)
     assert path.read_text() == wrong and not Path("h").exists()
-    oracle("golden", "verify", write(path, CASE | {"scale": 3}).parent, code=2)
+    oracle("golden", "verify", write(path, CASE | {"sm_scale": 3}).parent, code=2)
 
 
 def test_a_header_with_many_tensors_is_read_in_linear_time(oracle):

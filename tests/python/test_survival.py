@@ -21,7 +21,7 @@ PYTHON_FAULTS = {
     "return None": "found null",
     "return object()": "does not hold plain numbers",
     "return [[float('nan')] * len(a[2])] * len(a[0])": "not finite",
-    "return [right(*a)]": "nested too deeply",
+    "return [right(*a)]": "wrong shape",
     "return right(*a) * 2": "wrong shape",
     "return [[str(x) for x in row] for row in right(*a)]": "expected a number",
 }

@@ -42,6 +42,9 @@ void expect_operations_within_their_charge(size_t samples) {
     expect_margin<Coarse, Fine>([&]<class B>(const B&) { return B::from(x); });
     expect_margin<Coarse, Fine>([&]<class B>(const B&) { return B::inverse_sqrt(width); });
     expect_margin<Coarse, Fine>([&]<class B>(const B& b) { return B::from(x) * full(b) - B::from(x); });
+    expect_margin<Coarse, Fine>([&]<class B>(const B& b) {
+      return inverse_sqrt_with(tightened(B::from(x) * full(b)), i % 2 == 0 ? 1e-5 : 5e-324);
+    });
     expect_margin<Coarse, Fine>([&]<class B>(const B& b) { return reciprocal(B::one() + full(b)); });
     expect_margin<Coarse, Fine>([&]<class B>(const B& b) {
       return exp(i % 2 == 0 || i < kEdgeExponents.size() ? B::from(-y) : b - full(b));

@@ -57,7 +57,8 @@ TEST(Reference, NamesANonFiniteInput) {
 }
 
 RC_GTEST_PROP(Reference, ObeysTheLawsDigitForDigit, ()) {
-  const Case c = tagged_case("head width");
+  const Case c =
+      tagged_case("head width", rc::gen::oneOf(arbitrary_labelled_case(), arbitrary_case_with_options()));
   RC_PRE(refusal([&] { reference_answer(c); }) == "no error");
   RC_ASSERT(obeys_laws([](const Case& changed) { return reference_answer(changed).values; }, c, true) == "");
 }

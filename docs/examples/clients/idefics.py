@@ -1,4 +1,6 @@
-"""Hugging Face's Idefics perceiver attention: check(forward, dtype, arrays="torch", width="1-40")."""
+"""Transformers' Idefics perceiver attention: check(forward, dtype, block="idefics", arrays="torch")."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -6,12 +8,22 @@ from transformers.models.idefics.perceiver import IdeficsPerceiverAttention
 
 
 def forward(
-    latents: Tensor, feats: Tensor, Wq: Tensor, Wk: Tensor, Wv: Tensor, Wo: Tensor, num_heads: int
+    latents: Tensor,
+    feats: Tensor,
+    Wq: Tensor,
+    Wk: Tensor,
+    Wv: Tensor,
+    Wo: Tensor,
+    num_heads: int,
+    **given: Any,
 ) -> Tensor:
     d, inner = Wq.shape
     with torch.device("meta"):
-        attention = IdeficsPerceiverAttention(d, num_heads, inner // num_heads, qk_layer_norms=False)
-    attention.context_layer_norm = attention.latents_layer_norm = torch.nn.Identity()
+        attention = IdeficsPerceiverAttention(d, num_heads, inner // num_heads, qk_layer_norms=True)
     weights = {"q_proj": Wq, "k_proj": Wk, "v_proj": Wv, "output_proj": Wo}
-    attention.load_state_dict({f"{name}.weight": weight.T for name, weight in weights.items()}, assign=True)
-    return attention(feats[None], latents[None])[0] + latents
+    state = {f"{name}.weight": weight.T.contiguous() for name, weight in weights.items()}
+    for theirs, ours in {"context": "feats", "latents": "latents", "q": "q", "k": "k"}.items():
+        for part in ("weight", "bias"):
+            state[f"{theirs}_layer_norm.{part}"] = given[f"{ours}_norm_{part}"]
+    attention.load_state_dict(state, assign=True)
+    return attention(feats, latents) + latents  # Its caller adds the residual.

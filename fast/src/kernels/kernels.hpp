@@ -60,10 +60,15 @@ void multiply(const Operand& a, const Panel& b, const Panel& c, size_t cols, Wri
 /// The running softmax of each column: rows of a Panel.
 enum SoftmaxRow : size_t { kTop, kTotal, kFactor, kSoftmaxRows };
 
-/// Turns a block of raw scores (keys x cols) into weights exp((score - top) / sqrt(head_width)), and adds
+/// factor / sqrt(root_of). One of the two is 1.
+struct Scale {
+  double root_of = 1, factor = 1;
+};
+
+/// Turns a block of raw scores (keys x cols) into weights exp((score - top) scale), and adds
 /// them to the totals. Leaves in kFactor what earlier sums must be multiplied by. A score that is not finite
 /// makes its column's total NaN.
-void fold_scores(const Panel& scores, size_t keys, size_t cols, size_t head_width, const Panel& softmax,
+void fold_scores(const Panel& scores, size_t keys, size_t cols, Scale scale, const Panel& softmax,
                  Write write);
 
 /// Sets kFactor to 1 / kTotal.
@@ -71,6 +76,30 @@ void invert_totals(const Panel& softmax, size_t cols);
 
 /// to(row, col) = from(row, col) * kFactor(col).
 void apply_factor(const Panel& from, const Panel& to, size_t rows, size_t cols, const Panel& softmax);
+
+/// It does nothing if it has no weight.
+struct NormStep {
+  MatrixView weight, bias;
+  double eps = 0;
+  bool centres = false;
+};
+
+/// How far a norm can amplify errors, as the largest figures of any column.
+struct Spread {
+  double gain = 0;    ///< 1 / sqrt(variance + eps); infinite unless it is within 2^250 of 1.
+  double offset = 0;  ///< The mean's size times that.
+
+  void include(const Spread& other) { *this = {std::max(gain, other.gain), std::max(offset, other.offset)}; }
+};
+
+/// Norms each column, in place, over as many rows as the weight has entries. An overflow gives NaN.
+Spread normalise(const Panel& x, size_t cols, const NormStep& norm);
+
+/// x(row, col) += bias[row].
+void add_bias(const Panel& x, size_t cols, std::span<const double> bias);
+
+/// to += from.
+void add_into(const Panel& from, const Panel& to, size_t rows, size_t cols);
 
 /// sums[row] = the sum of the squares in that row of `a`.
 void sum_squares(const Operand& a, double* sums);

@@ -41,18 +41,21 @@ HWY_INLINE Vec fused(Vec a, Vec b, Vec c) {
 #endif
 }
 
+struct Pair;
+
 struct Single {
   Vec hi;
 
   static HWY_INLINE Single from(Vec v) { return {v}; }
   static HWY_INLINE Single read(const Panel& at) { return {load(at.hi)}; }
-  static HWY_INLINE Single inverse_sqrt(double n) { return {splat(1 / std::sqrt(n))}; }
+  static HWY_INLINE Single from(const Pair& pair);
   HWY_INLINE void write(const Panel& at) const { store(hi, at.hi); }
 };
 
 HWY_INLINE Single operator+(Single a, Single b) { return {hn::Add(a.hi, b.hi)}; }
 HWY_INLINE Single operator*(Single a, Single b) { return {hn::Mul(a.hi, b.hi)}; }
 HWY_INLINE Single reciprocal(Single x) { return {hn::Div(splat(1), x.hi)}; }
+HWY_INLINE Single inverse_sqrt(Single x) { return {hn::Div(splat(1), hn::Sqrt(x.hi))}; }
 /// For x <= 0. The clamp keeps slow subnormals out: e^-700 is as good as 0 beside a total of 1 or more.
 HWY_INLINE Single exp(Single x) {
   const Vec floor = splat(-700);
@@ -65,12 +68,15 @@ struct Pair {
 
   static HWY_INLINE Pair from(Vec v) { return {v, splat(0)}; }
   static HWY_INLINE Pair read(const Panel& at) { return {load(at.hi), load(at.lo)}; }
-  static HWY_INLINE Pair inverse_sqrt(double n);
+  static HWY_INLINE Pair from(Single x) { return from(x.hi); }
+  static HWY_INLINE Pair from(const Pair& x) { return x; }
   HWY_INLINE void write(const Panel& at) const {
     store(hi, at.hi);
     store(lo, at.lo);
   }
 };
+
+HWY_INLINE Single Single::from(const Pair& pair) { return {pair.hi}; }
 
 /// Knuth's error-free sum.
 HWY_INLINE Pair two_sum(Vec a, Vec b) {
@@ -95,10 +101,10 @@ HWY_INLINE Pair reciprocal(Pair x) {
   return two_sum(r, hn::Mul(r, fused(hn::Neg(r), x.lo, fused(hn::Neg(r), x.hi, splat(1)))));
 }
 
-/// One Newton step from the double: r + r (1 - n r^2) / 2.
-HWY_INLINE Pair Pair::inverse_sqrt(double n) {
-  const Pair r = from(Single::inverse_sqrt(n).hi);
-  const Pair residual = from(splat(1)) + r * r * from(splat(-n));
+/// One Newton step from the double: r + r (1 - x r^2) / 2.
+HWY_INLINE Pair inverse_sqrt(Pair x) {
+  const Pair r = Pair::from(inverse_sqrt(Single{x.hi}));
+  const Pair residual = Pair::from(splat(1)) + r * r * Pair{hn::Neg(x.hi), hn::Neg(x.lo)};
   return two_sum(r.hi, hn::Mul(hn::Mul(r.hi, splat(0.5)), residual.hi));
 }
 

@@ -8,8 +8,8 @@ HWY_BEFORE_NAMESPACE();
 namespace resampler::kernels::HWY_NAMESPACE {
 
 template <class Number>
-void fold_scores_as(Panel scores, size_t keys, size_t cols, size_t head_width, Panel softmax, Write write) {
-  const Number scale = Number::inverse_sqrt(static_cast<double>(head_width));
+void fold_scores_as(Panel scores, size_t keys, size_t cols, Scale given, Panel softmax, Write write) {
+  const Number scale = inverse_sqrt(Number::from(splat(given.root_of))) * Number::from(splat(given.factor));
   for (size_t col = 0; col < cols; col += kLanes) {
     const Vec earlier_top = load(write == Write::kAdd ? softmax.at(kTop, col).hi : scores.at(0, col).hi);
     Vec top = earlier_top;
@@ -52,10 +52,10 @@ void apply_factor_as(Panel from, Panel to, size_t rows, size_t cols, Panel softm
   }
 }
 
-void FoldScores(const Panel& scores, size_t keys, size_t cols, size_t head_width, const Panel& softmax,
+void FoldScores(const Panel& scores, size_t keys, size_t cols, Scale given, const Panel& softmax,
                 Write write) {
-  (scores.lo != nullptr ? fold_scores_as<Pair> : fold_scores_as<Single>)(scores, keys, cols, head_width,
-                                                                         softmax, write);
+  (scores.lo != nullptr ? fold_scores_as<Pair> : fold_scores_as<Single>)(scores, keys, cols, given, softmax,
+                                                                         write);
 }
 
 void InvertTotals(const Panel& softmax, size_t cols) {
@@ -76,9 +76,9 @@ HWY_EXPORT(FoldScores);
 HWY_EXPORT(InvertTotals);
 HWY_EXPORT(ApplyFactor);
 
-void fold_scores(const Panel& scores, size_t keys, size_t cols, size_t head_width, const Panel& softmax,
+void fold_scores(const Panel& scores, size_t keys, size_t cols, Scale scale, const Panel& softmax,
                  Write write) {
-  HWY_DYNAMIC_DISPATCH(FoldScores)(scores, keys, cols, head_width, softmax, write);
+  HWY_DYNAMIC_DISPATCH(FoldScores)(scores, keys, cols, scale, softmax, write);
 }
 
 void invert_totals(const Panel& softmax, size_t cols) { HWY_DYNAMIC_DISPATCH(InvertTotals)(softmax, cols); }

@@ -14,12 +14,19 @@ namespace resampler {
 /// What an implementation did with one case.
 struct Reply {
   enum Kind { kOutput, kNoOutput, kException, kCrash, kTimeout } kind = kOutput;
-  Matrix output = {};
+  Matrix output = {};                  ///< A batch's items one under the other.
   std::string fault = {};              ///< Unless kOutput: what happened, to follow "it".
   std::string detail = {};             ///< A traceback, or the end of stderr.
   std::string changed_arguments = {};  ///< Their names, if it changed any.
   bool ends_process = false;           ///< After this exception, the process is of no more use.
 };
+
+/// The reply for an output to a case of this shape. It is a fault unless it has the case's leading axis, or
+/// none if the case has none; with `is_lenient`, one item may come either way.
+Reply reply_with(Stack output, const Shape& shape, bool is_lenient = false);
+
+/// To follow "it".
+std::string wrong_shape(MatrixView output, size_t items, const Shape& shape);
 
 /// The code under test.
 struct Implementation {

@@ -27,6 +27,8 @@ struct LabelledCase {
 /// subnormals, or a value beside a rounding boundary.
 rc::Gen<LabelledCase> arbitrary_labelled_case();
 rc::Gen<Case> arbitrary_case();
+/// The same with any mix of the block's options.
+rc::Gen<LabelledCase> arbitrary_case_with_options();
 
 /// For RapidCheck, which would print six digits.
 void showValue(const LabelledCase& labelled, std::ostream& out);
@@ -43,8 +45,9 @@ using Forward = std::function<Matrix(const Case&)>;
 std::string agrees_with_reference(const Forward& forward, const Case& arguments);
 
 /// The order of feats is irrelevant, permuting latents permutes rows, permuting heads changes nothing, and
-/// Wo = 0 returns the latents. A `rounded` forward must keep its very digits; any other must stay in its
-/// bound.
+/// Wo = 0 returns the latents. With options: a masked feat equals a deleted one, grouped heads equal repeated
+/// columns, a batch equals its items, and bk changes nothing without a norm on K. A `rounded` forward must
+/// keep its very digits; any other must stay in its bound.
 std::string obeys_laws(const Forward& forward, const Case& arguments, bool rounded = false);
 
 /// On every SIMD target and in both orders: each interval holds the reference's value, the fast engine is
@@ -60,9 +63,10 @@ struct FuzzFailure {
 /// Tries `property(case, index)` on arbitrary cases, and shrinks the first that fails.
 std::optional<FuzzFailure> find_failure(std::uint64_t seed, size_t cases,
                                         const std::function<std::string(const Case&, size_t)>& property,
-                                        Distribution* distribution = nullptr);
+                                        Distribution* distribution = nullptr,
+                                        const rc::Gen<LabelledCase>& generator = arbitrary_labelled_case());
 
-/// Every property above, on our engines.
+/// Every property above, on our engines. Half of the cases have options.
 std::optional<FuzzFailure> fuzz_engines(std::uint64_t seed, size_t cases,
                                         Distribution* distribution = nullptr);
 

@@ -50,6 +50,8 @@ struct Report {
   size_t skipped = 0;  ///< Cases outside the shape limits, or beyond the type.
   size_t repeats = 0;  ///< Calls with a few more cases, each sent many times.
 
+  Features options;  ///< Those that changed the block in some case that was judged.
+
   std::vector<Finding> findings;
   std::vector<std::string> notes;
   std::optional<Counterexample> counterexample;

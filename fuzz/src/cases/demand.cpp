@@ -40,18 +40,22 @@ bool Demand::is_met_by(const Shape& shape) const {
 std::optional<Shape> Demand::cheapest_shape(const ShapeLimits& limits) const {
   auto m = pick(limits.latents, latents);
   if (!m) return std::nullopt;
-  auto n = pick(limits.feats, remainder(keys, *m, feats), 1);
+  const bool latents_in_keys = !limits.block.features.has(Feature::kFeatsOnly);
+  auto n = pick(limits.feats, remainder(keys, latents_in_keys ? *m : 0, feats), 1);
+  if (!n && !latents_in_keys) return std::nullopt;
   if (!n) {
     n = pick(limits.feats, {feats.least, remainder(keys, *m, feats).most}, SIZE_MAX);
     if (!n) return std::nullopt;
     m = pick(limits.latents.value_or(Sizes(1, kMostUnnamedLatents)), remainder(keys, *n, latents));
   }
   const auto h = pick(limits.heads, heads);
-  const auto w = pick(limits.head_width, head_width, kRoomyHeadWidth);
+  const auto w = pick(limits.head_width, head_width,
+                      limits.block.features.has_norm() ? kRoomyUnderANorm : kRoomyHeadWidth);
   if (!m || !h || !w || *h * *w > kMaxWidth) return std::nullopt;
   const auto d = limits.width ? pick(limits.width, width, std::max(*h * *w, kRoomyWidth)) : *h * *w;
   if (!d) return std::nullopt;
-  const Shape shape{*m, *n, *d, *h, *w};
+  Shape shape{*m, *n, *d, *h, *w};
+  shape.latents_in_keys = latents_in_keys;
   return is_met_by(shape) ? std::optional(shape) : std::nullopt;
 }
 
@@ -105,7 +109,7 @@ std::vector<Demand> class_combinations(size_t strength) {
 double work(const Shape& shape) {
   constexpr double kCostOfANumber = 32;  // Tuned on the pure-Python example: handling an input or a score.
   return multiply_adds(shape, Order::kDirect) +
-         kCostOfANumber * real(shape.numbers() + shape.heads * shape.latents * shape.keys());
+         kCostOfANumber * real(shape.numbers() + shape.heads * shape.rows() * shape.keys());
 }
 
 }  // namespace resampler

@@ -8,6 +8,14 @@
 
 namespace resampler {
 
+/// Arbitrary: the columns under a norm that the value families need in order to steer the scores through it.
+inline constexpr size_t kRoomyUnderANorm = 16;
+
+inline bool is_roomy(const Shape& shape, const Features& block) {
+  return !block.has_norm() ||
+         (block.has(Feature::kQkNorm) ? shape.head_width : shape.width) >= kRoomyUnderANorm;
+}
+
 /// The sizes from `least` to `most`.
 struct Band {
   size_t least = 0;

@@ -23,4 +23,18 @@ inline constexpr std::array<Dimension, 5> kDimensions{
      {"head width", "--head-width", &Shape::head_width, &ShapeLimits::head_width, &Demand::head_width},
      {"d", "--width", &Shape::width, &ShapeLimits::width, &Demand::width}}};
 
+/// A size that only some blocks have.
+struct BlockDimension {
+  std::string_view option;
+  Feature feature;
+  std::optional<Sizes> ShapeLimits::*limit;
+  size_t (Shape::*size)() const;
+  size_t most;
+};
+
+inline constexpr std::array<BlockDimension, 3> kBlockDimensions{
+    {{"--batch", Feature::kBatch, &ShapeLimits::batch, &Shape::items, kMaxBatch},
+     {"--key-heads", Feature::kGroupedHeads, &ShapeLimits::key_heads, &Shape::key_heads, kMaxWidth},
+     {"--feats-width", Feature::kFeatsWidth, &ShapeLimits::feats_width, &Shape::feats_width, kMaxWidth}}};
+
 }  // namespace resampler

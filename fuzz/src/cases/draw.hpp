@@ -12,7 +12,17 @@ namespace resampler {
 class Draw {
  public:
   /// What the numbers are for. Streams with other keys are independent; each small case has the next one.
-  enum Key : std::uint64_t { kInputs, kWeights, kDetails, kTwists, kShapes, kOrder, kRepeats, kSmallCases };
+  enum Key : std::uint64_t {
+    kInputs,
+    kWeights,
+    kDetails,
+    kTwists,
+    kShapes,
+    kOrder,
+    kRepeats,
+    kSmallCases,
+    kBlockSizes = UINT32_MAX
+  };
 
   Draw(std::uint64_t seed, std::uint64_t key) : engine_(seed * 0x9e3779b97f4a7c15 + key) {}
 

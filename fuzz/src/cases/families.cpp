@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cases/dressing.hpp"
 #include "cases/profiles.hpp"
 
 // The magnitudes here are arbitrary unless a comment derives them: no verdict rests on them.
@@ -65,8 +66,9 @@ void unbalanced(Draft& d) {
 
 /// What people write by hand: whole numbers, zeros, constants, ramps and repeated rows.
 void patterned(Draft& d) {
-  for (Matrix* matrix : d.arguments.matrices()) {
-    const bool is_weight = matrix != &d.arguments.latents && matrix != &d.arguments.feats;
+  for (size_t index = 0; index < kRequiredTensors; ++index) {
+    Matrix* matrix = &d.arguments.tensor(index);
+    const bool is_weight = kTensors[index].role == Role::kWeight;
     const double share = is_weight ? 1 / real(matrix->rows()) : 1;  // Like terms do not cancel.
     const double unit = std::exp2(std::round(std::log2(share) / 2));
     const double constant = d.draw.normal() * share;
@@ -116,8 +118,11 @@ void faint(Draft& d) {
 /// In every head, each latent attends evenly to a group of keys, and each key has a value in one column. An
 /// entry of the output is then the weight of a few keys, so no key hides among the others.
 void one_hot(Draft& d) {
-  const auto [latents, feats, width, heads, head_width] = d.shape;
+  const size_t latents = d.shape.latents;
+  const size_t width = d.shape.width;
+  const size_t head_width = d.shape.head_width;
   if (width < 2) return;
+  d.steers_all = true;
   const size_t groups = std::min({latents, head_width, width / 2});
   const size_t columns = std::min({head_width, width - groups, (d.shape.keys() + groups - 1) / groups});
   Case& c = d.arguments;
@@ -128,11 +133,11 @@ void one_hot(Draft& d) {
     row[width - 1 - place / groups % columns] = d.draw.pick({0.75, 1.0, 1.25});
   };
   for (size_t i = 0; i < latents; ++i) fill(c.latents.row(i), i);
-  const std::vector<size_t> places = d.draw.shuffled(index_range(latents, d.shape.keys()));
-  for (size_t i = 0; i < feats; ++i) fill(c.feats.row(i), places[i]);
+  const std::vector<size_t> places = d.draw.shuffled(index_range(latents, latents + d.shape.feats));
+  for (size_t i = 0; i < d.shape.feats; ++i) fill(c.feats.row(i), places[i]);
 
   const double elsewhere = -(std::log(real(groups)) + 3) * std::sqrt(real(head_width));
-  for (size_t head = 0; head < heads; ++head) {
+  for (size_t head = 0; head < d.shape.heads; ++head) {
     const std::vector<size_t> cols = d.draw.shuffled(index_range(head * head_width, (head + 1) * head_width));
     for (size_t group = 0; group < groups; ++group) {
       c.wq(group, cols[group]) = 1;
@@ -158,7 +163,8 @@ void by_head(Draft& d) {
   set_scores(d, profiles);
 }
 
-constexpr std::array<Family, 18> kFamilies{
+constexpr size_t kFamiliesForNorms = 2;
+constexpr std::array<Family, 20> kFamilies{
     {{"plain", plain},
      {"huge-negative", [](Draft& d) { set_scores(d, {level_at(-huge_height(d))}); }, kWidthForScores},
      {"huge-positive", [](Draft& d) { set_scores(d, {level_at(huge_height(d))}); }, kWidthForScores},
@@ -176,18 +182,28 @@ constexpr std::array<Family, 18> kFamilies{
      {"below-zero", [](Draft& d) { set_scores(d, {below_zero(d)}); }, kWidthForScores},
      {"heavy-first", [](Draft& d) { set_scores(d, {heavy_first(d)}); }, kWidthForScores},
      {"one-hot", one_hot, 2, true},
-     {"by-head", by_head, kWidthForScores, true}}};
+     {"by-head", by_head, kWidthForScores, true},
+     {"large-mean",
+      [](Draft& d) {
+        d.row_style = RowStyle::kLargeMean;
+        scale(d.arguments.wo, 8);
+      }},
+     {"near-eps", [](Draft& d) { d.row_style = RowStyle::kNearEps; }}}};
 
 }  // namespace
 
-std::span<const Family> all_families() { return kFamilies; }
+std::span<const Family> all_families(const Features& block) {
+  return std::span(kFamilies).first(kFamilies.size() - (block.has_norm() ? 0 : kFamiliesForNorms));
+}
 
 const Family& family_named(std::string_view name) {
   return kFamilies.at(
       static_cast<size_t>(std::ranges::find(kFamilies, name, &Family::name) - kFamilies.begin()));
 }
 
-size_t levels_by_head(const Shape& shape) { return (kProfilesByHead + shape.heads - 1) / shape.heads; }
+size_t levels_by_head(const Shape& shape) {
+  return (kProfilesByHead + shape.key_heads() - 1) / shape.key_heads();
+}
 
 Case Recipe::make(Dtype dtype) const {
   Draw inputs(input_seed, Draw::kInputs);
@@ -197,16 +213,26 @@ Case Recipe::make(Dtype dtype) const {
     return family->is_sparse ? sparse_weight(rows, cols, sparse_terms, weights)
                              : weights.normal(rows, cols, 1 / std::sqrt(real(rows)));
   };
-  const size_t d = shape.width;
-  const size_t inner = shape.inner();
-  Draft draft{{inputs.normal(shape.latents, d, 1), inputs.normal(shape.feats, d, 1), weight(d, inner, 4),
-               weight(d, inner, 4), weight(d, inner, 4), weight(inner, d, 1), shape.heads},
-              shape,
+  std::optional<double> given_scale = block.scale;
+  if (block.features.has(Feature::kScale) && !given_scale) {
+    const double usual = 1 / std::sqrt(real(shape.head_width));
+    do given_scale = details.pick({1.0, 0.375, 0.125, 1.5, 0.046875});
+    while (std::abs(std::log2(*given_scale / usual)) < 0.5);
+  }
+  const Shape core = core_shape(*family, shape, block.features);
+  const size_t d = core.width;
+  const size_t inner = core.inner();
+  Draft draft{{inputs.normal(core.latents, d, 1), inputs.normal(core.feats, d, 1), weight(d, inner, 4),
+               weight(d, inner, 4), weight(d, inner, 4), weight(inner, shape.width, 1), core.heads},
+              core,
               dtype,
               level,
-              details};
+              details,
+              *family,
+              block.features,
+              given_scale};
   family->shape_values(draft);
-  return rounded_to(dtype, std::move(draft.arguments));
+  return rounded_to(dtype, dress(std::move(draft), shape, block));
 }
 
 }  // namespace resampler

@@ -1,6 +1,8 @@
 #include "cases/plan.hpp"
 
+#include "cases/block.hpp"
 #include "cases/dimensions.hpp"
+#include "cases/dressing.hpp"
 #include "cases/shapes.hpp"
 
 namespace resampler {
@@ -14,9 +16,10 @@ constexpr double kMostWorkForASecondCase = 3e8;
 /// A shape gets more cases while they stay under this.
 double work_for_each_shape(const Contract& contract) { return contract.dtype ? 1.5e8 : 2.5e6; }
 double work_for_each_repeat(const Contract& contract) { return contract.dtype ? 3e9 : 6e7; }
+constexpr double kMostWorkForABatch = 3e8;  // Of one item.
 constexpr double kMostCheapWork = 3e6;
 constexpr double kMostEssentialWork = 1.5e8;
-constexpr size_t kFewestSmallCases = 20;  // Still meets every family.
+constexpr size_t kFewestSmallCases = 20;  // Still meets every family of the statement's block.
 constexpr size_t kMostSmallCases = 300;
 constexpr size_t kNumbersInSmallCases = 10'000'000;
 constexpr size_t kMostNumbersInASmallCase = 70'000;
@@ -34,9 +37,50 @@ std::vector<Recipe> recipes_for(const Shape& shape) {
   return recipes;
 }
 
+/// The shapes with the sizes that only the block has. A named shape comes with every combination that the
+/// limits name, and the others with one each.
+std::vector<PlannedShape> with_block(std::vector<PlannedShape> shapes, const SuiteOptions& options) {
+  const ShapeLimits& limits = options.limits;
+  if (limits.block.features.empty()) return shapes;
+  // A shape that is too narrow to steer through the norms covers its classes only with a wider twin.
+  for (const auto& [shape, is_named] : std::vector(shapes)) {
+    if (is_roomy(shape, limits.block.features)) continue;
+    const Shape twin = nearest_shape(limits, shape.latents, shape.keys(), shape.heads, kRoomyUnderANorm);
+    if (twin.head_width > shape.head_width) shapes.push_back({twin, false});
+  }
+  Draw draw(options.seed, Draw::kBlockSizes);
+  const std::vector<ShapeLimits> combinations = named_block_sizes(limits);
+  const double most_work =
+      work(std::ranges::max(shapes, {}, [](const PlannedShape& p) { return work(p.shape); }).shape);
+  const double batch_work =
+      options.contract.dtype ? kMostWorkForABatch : work_for_each_shape(options.contract);
+  std::vector<PlannedShape> all;
+  size_t turn = 0;
+  for (const auto& [shape, is_named] : shapes) {
+    const size_t most_items = work(shape) <= kMostCheapWork / 10      ? 5
+                              : is_named || work(shape) <= batch_work ? 2
+                                                                      : 1;
+    for (const ShapeLimits& pinned : is_named
+                                         ? std::span(combinations)
+                                         : std::span(combinations).subspan(turn++ % combinations.size(), 1)) {
+      const Shape sized = with_block_sizes(shape, pinned, most_items, draw);
+      const bool is_affordable = is_named
+                                     ? sized.numbers() <= std::max(kMostNamedNumbers, 2 * shape.numbers())
+                                     : work(sized) <= 2 * most_work;
+      if (limits.allows(sized) && is_affordable) all.push_back({sized, is_named});
+    }
+  }
+  for (const size_t items : {17, 67, 515}) {  // Past the usual tiles, on a small shape.
+    Shape many = with_block_sizes(nearest_shape(limits, 2, 7, 2, 4), limits, 1, draw);
+    many.batch = items;
+    if (limits.allows(many) && work(many) <= kMostWorkForABatch) all.push_back({many, false});
+  }
+  return all;
+}
+
 /// Each shape's first case comes before any shape's second, and the named shapes before the others.
 std::vector<Step> steps_by_importance(const SuiteOptions& options, Draw& draw) {
-  std::vector<PlannedShape> shapes = draw.shuffled(plan_shapes(options));
+  std::vector<PlannedShape> shapes = draw.shuffled(with_block(plan_shapes(options), options));
   std::ranges::stable_partition(shapes, &PlannedShape::is_named);
   std::vector<std::pair<size_t, Step>> ranked;
   double most_work = 0;
@@ -49,6 +93,7 @@ std::vector<Step> steps_by_importance(const SuiteOptions& options, Draw& draw) {
       if (rank >= (gets_two ? 2 : 1) && real(rank + 1) * work(shape) > work_for_each_shape(options.contract))
         break;
       recipe.input_seed = recipe.weight_seed = recipe.detail_seed = draw.seed();
+      recipe.block = options.limits.block;
       ranked.push_back({rank++, {recipe, is_named || work(shape) <= kMostEssentialWork}});
     }
   }
@@ -73,7 +118,10 @@ void shorten(std::vector<Step>& steps, size_t count, double share) {
 
 /// A small allowed size; if the limits allow none, mostly the least.
 size_t small_size(const Dimension& dimension, const ShapeLimits& limits, Draw& draw) {
-  const size_t most = dimension.size == &Shape::feats || dimension.size == &Shape::width ? 9 : 5;
+  const bool is_grouped =
+      dimension.size == &Shape::heads && limits.block.features.has(Feature::kGroupedHeads);
+  const size_t most =
+      dimension.size == &Shape::feats || dimension.size == &Shape::width || is_grouped ? 9 : 5;
   const auto& sizes = limits.*dimension.limit;
   if (sizes && sizes->least() > most) {
     return sizes->nearest(draw.one_in(2) ? draw.pick(sizes->ends()) : sizes->least() + draw.between(0, most));
@@ -87,8 +135,11 @@ Plan::Plan(const SuiteOptions& options, std::optional<size_t> count)
     : options_(options), smallest_(options.limits.smallest()) {
   Draw draw(options.seed, Draw::kOrder);
   std::vector<Step> steps = steps_by_importance(options, draw);
-  const size_t usual = steps.size() + std::clamp(kNumbersInSmallCases / smallest_.numbers(),
-                                                 kFewestSmallCases, kMostSmallCases);
+  const size_t usual =
+      steps.size() + std::clamp(kNumbersInSmallCases / smallest_.numbers(),
+                                kFewestSmallCases + 2 * (all_families(options.limits.block.features).size() -
+                                                         all_families().size()),
+                                kMostSmallCases);
   size_ = count.value_or(usual);
   share_ = std::min(1.0, real(size_) / real(usual));
   if (size_ < usual)
@@ -110,8 +161,9 @@ Step Plan::at(size_t index) const {
 Recipe Plan::small_case(size_t turn) const {
   const size_t step = turn - (turn + kTwinPeriod - 1) / kTwinPeriod;  // Twins share it.
   Draw draw(options_.seed, Draw::kSmallCases + step);
-  const auto families = all_families();
+  const auto families = all_families(options_.limits.block.features);
   Recipe recipe{smallest_, &families[step % families.size()], step / families.size()};
+  recipe.block = options_.limits.block;
   recipe.input_seed = recipe.weight_seed = recipe.detail_seed = draw.seed();
   if (turn % kTwinPeriod == 1) ++(turn / kTwinPeriod % 3 == 1 ? recipe.input_seed : recipe.weight_seed);
 
@@ -123,9 +175,12 @@ Recipe Plan::small_case(size_t turn) const {
       shape.*dimension.size = small_size(dimension, options_.limits, draw);
     }
     if (!options_.limits.width) shape.width = shape.inner();
-    if (shape.numbers() > most_numbers || shape.inner() > kMaxWidth) continue;
+    if (shape.inner() > kMaxWidth) continue;
+    shape = with_block_sizes(shape, options_.limits, smallest_.numbers() > kMostNumbersInASmallCase ? 2 : 4,
+                             draw);
+    if (shape.numbers() > most_numbers || !options_.limits.allows(shape)) continue;
     recipe.shape = shape;
-    if (shape.width >= recipe.family->least_width) break;
+    if (has_room(*recipe.family, shape, recipe.block.features)) break;
   }
   return recipe;
 }
@@ -140,12 +195,13 @@ std::vector<Repeat> Plan::repeats() const {
   Draw draw(options_.seed, Draw::kRepeats);
   std::vector<Repeat> repeats;
   for (const auto& [latents, keys, heads, head_width, times] : wanted) {
-    const Shape shape = nearest_shape(options_.limits, latents, keys, heads, head_width);
+    const Shape shape = with_block_sizes(nearest_shape(options_.limits, latents, keys, heads, head_width),
+                                         options_.limits, 2, draw);
     const double affordable = std::min(real(times), work_for_each_repeat(options_.contract) / work(shape));
     const std::uint64_t seed = draw.seed();
-    const Repeat repeat{{shape, &family_named("one-hot"), 0, seed, seed, seed},
+    const Repeat repeat{{shape, &family_named("one-hot"), 0, seed, seed, seed, options_.limits.block},
                         static_cast<size_t>(affordable * share_)};
-    if (repeat.times > 1) repeats.push_back(repeat);
+    if (repeat.times > 1 && options_.limits.allows(shape)) repeats.push_back(repeat);
   }
   return repeats;
 }

@@ -13,14 +13,23 @@ constexpr double kPastExp = 1500;
 
 /// Derived: unscaled scores, with `is_fair`'s headroom of 2.5, must stay under float16's 65,504.
 double height_in_range(const Draft& d, double height) {
-  return d.dtype == Dtype::kFloat16 ? std::min(height, 24'000 / std::sqrt(real(d.shape.head_width))) : height;
+  if (d.dtype != Dtype::kFloat16) return height;
+  const double most = 24'000 / std::sqrt(real(d.shape.head_width));
+  // Arbitrary: options leave the scores only roughly as they are.
+  return std::min(height,
+                  d.block.empty() ? most : std::min(most, 24'000 * std::abs(d.scale.value_or(1))) / 2);
 }
 
 /// Column 0 of the inputs is the gain, and `carrier` is the profile.
 void steer_head(Draft& d, size_t head, const Profile& profile, size_t carrier, size_t carriers) {
   Case& c = d.arguments;
   const size_t width = d.shape.head_width;
-  const double height = height_in_range(d, profile.height);
+  // Arbitrary, and past float32's exp. Heads share a norm's weight, so a far higher one would blur the
+  // others.
+  constexpr double kHighestUnderOneNorm = 120;
+  const bool shares_a_norm = d.block.has(Feature::kQkNorm) && carriers > 1;
+  const double height =
+      height_in_range(d, std::min(profile.height, shares_a_norm ? kHighestUnderOneNorm : HUGE_VAL));
   // Huge scores leave a narrow type's weights arbitrary; then only a mean far above the spread can be judged.
   double top = -1;
   for (size_t key = 0; key < d.shape.keys(); ++key) top = std::max(top, profile.along(key));
@@ -64,16 +73,22 @@ void set_scores(Draft& d, const std::vector<Profile>& profiles, const std::funct
   }
   const size_t carriers =
       std::min({profiles.size(), d.shape.heads, std::max<size_t>(1, d.shape.width - kWidthForScores + 1)});
-  for (size_t key = 0; key < d.shape.keys(); ++key) {
+  d.carriers = carriers;
+  for (size_t key = 0; key < d.shape.feats + d.shape.latents; ++key) {
     const bool is_feat = key < d.shape.feats;
     const auto row = is_feat ? c.feats.row(key) : c.latents.row(key - d.shape.feats);
     row[0] = is_feat ? 1 : gain(key - d.shape.feats);
     for (size_t i = 0; i < carriers; ++i) row[row.size() - 1 - i] = profiles[i].along(key);
   }
-  // With few columns random values can all be alike, and then losing a key changes nothing. So the first feat
-  // gets a mean of its own. Both numbers are arbitrary.
+  // With few columns random values can all be alike, and under a norm's noise they may be too near. Losing a
+  // key then changes nothing that shows. So the needles get means of their own. All the numbers are
+  // arbitrary.
   constexpr size_t kFewColumns = 8;
-  if (profiles[0].has_needles && d.shape.width < kFewColumns && d.shape.feats > 0) c.feats(0, 0) = -8;
+  if (profiles[0].has_needles && d.shape.feats > 0) {
+    for (size_t key = 0; key < d.shape.feats && d.block.has_norm(); ++key)
+      c.feats(key, 0) = key + 1 == d.shape.keys() ? 4 : -2;
+    if (d.shape.width < kFewColumns || d.block.has_norm()) c.feats(0, 0) = -8;
+  }
   for (size_t head = 0; head < d.shape.heads; ++head) {
     const size_t i = (d.shape.heads - 1 - head) % carriers;
     steer_head(d, head, profiles[i], d.shape.width - 1 - i, carriers);

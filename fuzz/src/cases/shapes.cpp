@@ -19,7 +19,6 @@ struct Budget {
 };
 constexpr Budget kKernelBudget{3e7, 48'000'000};
 constexpr Budget kPythonBudget{8e5, 12'000'000};
-constexpr size_t kMostNamedNumbers = size_t{1} << 27;  // A gigabyte of doubles.
 /// Arbitrary: beyond these, named sizes meet in pairs, and then only come once each.
 constexpr size_t kMostNamedCombinations = 100;
 constexpr size_t kMostNamesToPair = 16;
@@ -138,8 +137,9 @@ Demands beside_the_largest(const ShapeLimits& limits) {
   const auto largest = [](const std::optional<Sizes>& sizes, size_t usual) {
     return sizes ? sizes->most() : usual;
   };
-  const Shape top{largest(limits.latents, 3), largest(limits.feats, 141), 0, largest(limits.heads, 2),
-                  largest(limits.head_width, 32)};
+  Shape top{largest(limits.latents, 3), largest(limits.feats, 141), 0, largest(limits.heads, 2),
+            largest(limits.head_width, 32)};
+  top.latents_in_keys = !limits.block.features.has(Feature::kFeatsOnly);
   Demands demands;
   const auto add = [&](size_t fewer_latents, size_t fewer_feats) {
     if (fewer_latents >= top.latents || fewer_feats >= top.feats) return;
@@ -249,7 +249,9 @@ Shape most_useful_shape(const OpenDemand& first, const std::vector<OpenDemand>& 
 }  // namespace
 
 Shape nearest_shape(const ShapeLimits& limits, size_t latents, size_t keys, size_t heads, size_t head_width) {
-  Shape shape{latents, keys - latents, 0, heads, head_width};
+  Shape shape{latents, keys, 0, heads, head_width};
+  shape.latents_in_keys = !limits.block.features.has(Feature::kFeatsOnly);
+  if (shape.latents_in_keys) shape.feats -= latents;
   for (const Dimension& dimension : kDimensions) {
     if (dimension.size == &Shape::width) shape.width = shape.inner();
     shape.*dimension.size = dimension.allowed(limits, shape.*dimension.size);

@@ -5,6 +5,8 @@
 
 namespace resampler {
 
+inline constexpr size_t kMostNamedNumbers = size_t{1} << 27;  // Arbitrary: a gigabyte of doubles.
+
 struct PlannedShape {
   Shape shape;
   bool is_named;  ///< It crosses sizes that the limits name, so a run without it is no pass.

@@ -5,18 +5,27 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cases/block.hpp"
+
 namespace resampler {
 
 ShapeLimits admitting(ShapeLimits limits, const Shape& shape) {
   if (!limits.feats && shape.feats == 0) limits.feats = Sizes(0);
   if (!limits.width && shape.width != shape.inner()) limits.width = Sizes(1, shape.width);
+  if (!limits.block.features.empty()) return limits;
+  Features& block = limits.block.features;
+  block.add(Feature::kBatch, shape.batch > 0);
+  block.add(Feature::kGroupedHeads, shape.group > 1);
+  block.add(Feature::kFeatsOnly, !shape.latents_in_keys);
+  block.add(Feature::kFeatsWidth, shape.other_width > 0);
   return limits;
 }
 
 std::optional<Case> held_by(Dtype dtype, const Case& arguments) {
   Case rounded = rounded_to(dtype, arguments);
-  for (const Matrix* matrix : rounded.matrices()) {
-    if (std::ranges::any_of(matrix->cells(), [](double x) { return std::isinf(x); })) return std::nullopt;
+  for (const size_t index : rounded.given()) {
+    if (std::ranges::any_of(rounded.tensor(index).cells(), [](double x) { return std::isinf(x); }))
+      return std::nullopt;
   }
   return rounded;
 }
@@ -24,9 +33,14 @@ std::optional<Case> held_by(Dtype dtype, const Case& arguments) {
 Suite::Suite(const SuiteOptions& options, const Fairness& is_fair) : dtype_(options.contract.arithmetic()) {
   options.contract.validate();
   if (options.cases == 0) throw InputError("--cases: running no case would prove nothing");
-  for (const auto& [name, arguments] : built_in_goldens()) {
-    add_if_fair({fmt::format("{:04}-golden-{}", goldens_.size(), name), arguments},
-                options.limits.allows(arguments.shape()), options.contract, is_fair);
+  BlockChoice block = options.limits.block;
+  block.eps = block.eps.value_or(kDefaultEps);
+  for (const auto& [name, stored] : built_in_goldens()) {
+    const std::optional<Case> arguments = as_block(stored, block);
+    if (!arguments || (block.features.empty() && !Problem(stored).features().empty()))
+      continue;  // Of another block.
+    add_if_fair({fmt::format("{:04}-golden-{}", goldens_.size(), name), *arguments},
+                options.limits.allows(arguments->shape()), options.contract, is_fair);
   }
   if (options.cases) goldens_.resize(std::min(goldens_.size(), *options.cases / 3));
   plan_.emplace(options, options.cases ? std::optional(*options.cases - goldens_.size()) : std::nullopt);
@@ -35,8 +49,12 @@ Suite::Suite(const SuiteOptions& options, const Fairness& is_fair) : dtype_(opti
 Suite::Suite(std::vector<NamedCase> goldens, const SuiteOptions& options, const Fairness& is_fair)
     : dtype_(options.contract.storage()) {
   for (NamedCase& golden : goldens) {
-    const Shape shape = golden.arguments.shape();
-    add_if_fair(std::move(golden), admitting(options.limits, shape).allows(shape), options.contract, is_fair);
+    std::optional<Case> arguments = as_block(std::move(golden.arguments), options.limits.block);
+    skipped_ += arguments ? 0 : 1;
+    if (!arguments) continue;
+    const Shape shape = arguments->shape();
+    add_if_fair({std::move(golden.name), std::move(*arguments)},
+                admitting(options.limits, shape).allows(shape), options.contract, is_fair);
   }
 }
 

@@ -1,5 +1,6 @@
 // cases/ decides what is sent. `shapes` crosses the sizes, `families` gives each shape values that make some
-// mistake loud, `plan` puts them in order, and a Suite adds the goldens. `shrink` makes a failing case small.
+// mistake loud, `dressing` adds the options of `--block`, `plan` puts them in order, and a Suite adds the
+// goldens. `shrink` makes a failing case small.
 #pragma once
 
 #include <functional>

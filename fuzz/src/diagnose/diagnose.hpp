@@ -25,7 +25,7 @@ struct Diagnosis {
   /// A finding is put in the numbers of whichever case is shown, so its sentence is made later.
   struct Cause {
     std::string name;
-    std::function<std::string(const Shape&)> explain;
+    std::function<std::string(const Case&)> explain;
   };
   std::vector<Cause> causes;
   std::vector<std::string> notes;
@@ -35,7 +35,7 @@ struct Diagnosis {
   bool is_partial = false;  ///< Some cases pass that the causes should have failed.
 
   void add(const std::string& name, const std::string& explanation) {
-    causes.push_back({name, [explanation](const Shape&) { return explanation; }});
+    causes.push_back({name, [explanation](const Case&) { return explanation; }});
   }
 };
 

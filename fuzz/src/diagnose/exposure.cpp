@@ -40,10 +40,10 @@ void Shortcuts::add(const Trial& passed) {
     shortcut.exposed =
         finite && !passed.accepts(contract.is_rounded() ? entrywise(to_four_decimals, values) : values);
   };
-  Wiring flat(passed.shape);
+  Wiring flat(passed.arguments);
   flat.scale = 0;
-  if (!no_attention_.exposed) try_shortcut(no_attention_, passed.arguments.latents);
-  if (!no_scores_.exposed) try_shortcut(no_scores_, passed.model.predict(flat, Model::kValues).values);
+  if (!no_attention_.exposed) try_shortcut(no_attention_, offset_of(passed.arguments));
+  if (!no_scores_.exposed) try_shortcut(no_scores_, passed.model.predict(flat, Detail::kValues).values);
   only_exact_digits_ = only_exact_digits_ && has_exact_digits(passed);
 }
 
@@ -73,7 +73,8 @@ void Exposure::add(const Trial& passed) {
   constexpr double kMostWorkOnSecondTries = kMostWork / 4;
   constexpr double kOverheadOfAPass = 1e4;
   const double whole_pass = work(passed.shape) + kOverheadOfAPass;
-  const double projections = real(2 * passed.shape.keys() * passed.shape.width * passed.shape.inner());
+  const double projections = real(2 * passed.shape.items() * passed.shape.keys() *
+                                  passed.shape.feats_width() * passed.shape.key_inner());
   const size_t most_variants = std::ranges::max(forms_, {}, &std::vector<State>::size).size();
   for (size_t variant = 0; variant < most_variants; ++variant) {  // The commonest forms first.
     for (size_t mistake = 0; mistake < forms_.size(); ++mistake) {
@@ -81,7 +82,7 @@ void Exposure::add(const Trial& passed) {
       State& state = forms_[mistake][variant];
       const double work_left = (state == kPassed ? kMostWorkOnSecondTries : kMostWork) - work_done_;
       if (state == kFailed || (state != kNoRoom && whole_pass - projections > work_left)) continue;
-      Wiring wiring(passed.shape);
+      Wiring wiring(passed.arguments);
       if (catalogue()[mistake].variants[variant](wiring, passed.contract).empty()) continue;
       const double cost = wiring.rewrite ? whole_pass : whole_pass - projections;
       state = std::max(state, kNotPlanted);
@@ -95,9 +96,11 @@ void Exposure::add(const Trial& passed) {
 
 std::vector<std::string> Exposure::not_cleared(const Contract& contract) const {
   // Some mistakes, such as truncating, do not exist under some contracts.
+  const Matrix weight(6, 6);
+  const Case roomy{Matrix(3, 6), Matrix(10, 6), weight, weight, weight, weight, 2};
   const auto applies = [&](const Variant& variant) {
-    Wiring roomy({3, 10, 6, 2, 3});
-    return !variant(roomy, contract).empty();
+    Wiring wiring(roomy);
+    return !variant(wiring, contract).empty();
   };
   std::vector<std::string> names;
   for (size_t i = 0; i < forms_.size(); ++i) {

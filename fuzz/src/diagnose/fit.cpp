@@ -13,8 +13,8 @@
 namespace resampler {
 namespace {
 
-Wiring with_scale(const Shape& shape, double scale) {
-  Wiring wiring(shape);
+Wiring with_scale(const Problem& problem, double scale) {
+  Wiring wiring(problem);
   wiring.scale = scale;
   return wiring;
 }
@@ -26,13 +26,13 @@ double best_scale(const Trial& trial) {
     const double rounding = trial.contract.is_rounded() ? 5e-5 : 0;
     return entrywise(
         [&](double value, double got, double allowance) { return (value - got) / (allowance + rounding); },
-        trial.model.predict(with_scale(trial.shape, scale), Model::kValues).values, trial.reply.output,
+        trial.model.predict(with_scale(trial.arguments, scale), Detail::kValues).values, trial.reply.output,
         trial.expected.allowance);
   };
   const auto dot = [](const Matrix& a, const Matrix& b) {
     return std::inner_product(a.cells().begin(), a.cells().end(), b.cells().begin(), 0.0);
   };
-  const double right = Wiring(trial.shape).scale;
+  const double right = Wiring(trial.arguments).scale;
   const auto loss = [&](double octaves) {
     const Matrix r = residuals(right * std::exp2(octaves));
     return dot(r, r);
@@ -68,20 +68,19 @@ struct Naming {
   std::string name, explanation;
 };
 
-Naming naming_of(const Bias& bias, const Shape& shape) {
+Naming naming_of(const Bias& bias, const Problem& problem) {
   if (bias.kind == Bias::kScale) {
-    return {
-        "scale",
-        fmt::format("at head width {} the scores are about {:.2g}% too {}; divide them by sqrt(d_h) = {:.6g}",
-                    shape.head_width, 100 * std::abs(bias.size), bias.size > 0 ? "large" : "small",
-                    1 / Wiring(shape).scale)};
+    return {"scale", fmt::format("at head width {} the scores are about {:.2g}% too {}; {}",
+                                 problem.shape().head_width, 100 * std::abs(bias.size),
+                                 bias.size > 0 ? "large" : "small",
+                                 right_scaling(Wiring(problem), "divide them by", 6))};
   }
   if (bias.kind != Bias::kLostKeys) return {};
   // A catalogued mistake that loses the very same keys.
-  const std::vector<size_t> kept = bias.lost.dropped_from(shape).keys;
+  const std::vector<size_t> kept = bias.lost.dropped_from(problem).keys;
   for (const Mistake& mistake : key_mistakes()) {
     for (const Variant& variant : mistake.variants) {
-      Wiring wiring(shape);
+      Wiring wiring(problem);
       const std::string text = variant(wiring, {});
       if (wiring.keys.size() != kept.size()) continue;
       std::ranges::sort(wiring.keys);
@@ -98,7 +97,7 @@ bool fit_scale(const Trials& wrong_values, Dtype dtype, Diagnosis& diagnosis) {
   double clearest_scale = 0;
   for (const auto& trial : wrong_values) {
     const double scale = best_scale(*trial);
-    const auto found = fit(*trial, with_scale(trial->shape, scale), dtype, 1.5);
+    const auto found = fit(*trial, with_scale(trial->arguments, scale), dtype, 1.5);
     if (!found) return false;
     if (!found->telling || (clearest != nullptr && trial->judgement.wrong <= clearest->judgement.wrong)) {
       continue;
@@ -107,10 +106,9 @@ bool fit_scale(const Trials& wrong_values, Dtype dtype, Diagnosis& diagnosis) {
     clearest_scale = scale;
   }
   if (clearest == nullptr || clearest->judgement.wrong < 8) return false;
-  diagnosis.add(
-      "scale",
-      fmt::format("at head width {} the scores are divided by {:.6g}; it needs sqrt(d_h) = {:.6g}",
-                  clearest->shape.head_width, 1 / clearest_scale, 1 / Wiring(clearest->shape).scale));
+  diagnosis.add("scale", fmt::format("at head width {} the scores are divided by {:.6g}; {}",
+                                     clearest->shape.head_width, 1 / clearest_scale,
+                                     right_scaling(Wiring(clearest->arguments), "it needs", 6)));
   return true;
 }
 
@@ -119,7 +117,7 @@ bool name_bias(const Trials& wrong_values, Diagnosis& diagnosis) {
   for (const auto& trial : wrong_values) {
     const auto bias = trial->bias ? trial->bias : trial->whole_output.find_bias(trial->reply.output);
     if (!bias || !bias->is_all) return false;
-    const Naming naming = naming_of(*bias, trial->shape);
+    const Naming naming = naming_of(*bias, trial->arguments);
     if (naming.name.empty() || (agreed && agreed->name != naming.name)) return false;
     agreed = agreed.value_or(naming);
   }

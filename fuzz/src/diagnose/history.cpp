@@ -16,7 +16,8 @@ std::vector<size_t> earlier_likes(const Suite& suite, const Trial& trial, bool w
   for (size_t index = 0, end = suite.index_of(trial.name); index < end; ++index) {
     const Shape shape = suite.shape_at(index);
     if (whole_shape ? shape == trial.shape
-                    : shape.width == trial.shape.width && shape.inner() == trial.shape.inner()) {
+                    : shape.width == trial.shape.width && shape.inner() == trial.shape.inner() &&
+                          shape.group == trial.shape.group && shape.other_width == trial.shape.other_width) {
       likes.push_back(index);
     }
   }
@@ -24,16 +25,17 @@ std::vector<size_t> earlier_likes(const Suite& suite, const Trial& trial, bool w
   return likes;
 }
 
-/// `stale` has a bit for each of kMatrixNames.
+/// `stale` has a bit for each required tensor.
 bool stale_matrices_reproduce(const Suite& suite, const Trial& trial, unsigned stale) {
   for (const bool whole_shape : {true, false}) {
     if (!whole_shape && (stale & 3) != 0) break;
     for (const size_t index : earlier_likes(suite, trial, whole_shape)) {
       const Case earlier = suite.at(index).arguments;
-      Wiring wiring(trial.shape);
+      Wiring wiring(trial.arguments);
       wiring.rewrite = [&](Case& c) {
-        for (size_t m = 0; m < kMatrixNames.size(); ++m) {
-          if ((stale >> m & 1) != 0) *c.matrices()[m] = *earlier.matrices()[m];
+        for (size_t m = 0; m < kRequiredTensors; ++m) {
+          if ((stale >> m & 1) != 0 && c.tensor(m).cells().size() == earlier.tensor(m).cells().size())
+            std::ranges::copy(earlier.tensor(m).cells(), c.tensor(m).cells().begin());
         }
       };
       if (fit(trial, wiring, trial.contract.arithmetic())) return true;
@@ -51,8 +53,8 @@ std::string stale_matrices(const Suite& suite, Trials evidence) {
     const auto reproduced = [&](const auto& trial) { return stale_matrices_reproduce(suite, *trial, stale); };
     if (!std::ranges::all_of(evidence, reproduced)) continue;
     std::vector<std::string_view> names;
-    for (size_t m = 0; m < kMatrixNames.size(); ++m) {
-      if ((stale >> m & 1) != 0) names.push_back(kMatrixNames[m]);
+    for (size_t m = 0; m < kRequiredTensors; ++m) {
+      if ((stale >> m & 1) != 0) names.push_back(kTensors[m].name);
     }
     return fmt::format("{}", fmt::join(names, ", "));
   }
@@ -61,7 +63,7 @@ std::string stale_matrices(const Suite& suite, Trials evidence) {
 
 /// Whether two outputs are as near as two correct ones can be.
 bool agree(const Trial& trial, const Matrix& a, const Matrix& b) {
-  if (a.rows() != trial.shape.latents || a.cols() != trial.shape.width) return false;
+  if (a.rows() != trial.shape.rows() || a.cols() != trial.shape.width) return false;
   const double rounding = trial.contract.is_rounded() ? 1 / kUnitsPerOne : 0;
   const auto near = entrywise(
       [&](double x, double y, double allowance) -> char {

@@ -52,7 +52,7 @@ std::vector<Theory> pairs_of_mistakes() {
 
 /// Nothing if no suspect has room to act on this case.
 std::optional<Wiring> wire(const Theory& theory, const Trial& trial) {
-  Wiring wiring(trial.shape);
+  Wiring wiring(trial.arguments);
   bool acts = false;
   for (const Suspect& suspect : theory) acts |= !(*suspect.variant)(wiring, trial.contract).empty();
   return acts ? std::optional(std::move(wiring)) : std::nullopt;
@@ -87,10 +87,10 @@ std::optional<Match> test(const Theory& theory, const Evidence& evidence, Dtype 
 
 /// In the numbers of the shown case, or else of a case where the mistake has room.
 Diagnosis::Cause cause(const Suspect& suspect, const Trials& failing) {
-  return {suspect.mistake->name, [variant = suspect.variant, failing](const Shape& shown) {
+  return {suspect.mistake->name, [variant = suspect.variant, failing](const Case& shown) {
             std::string text;
             for (size_t i = 0; i <= failing.size() && text.empty(); ++i) {
-              Wiring wiring(i == 0 ? shown : failing[i - 1]->shape);
+              Wiring wiring(i == 0 ? shown : failing[i - 1]->arguments);
               text = (*variant)(wiring, failing[0]->contract);
             }
             return text;

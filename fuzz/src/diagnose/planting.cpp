@@ -25,7 +25,7 @@ bool fails_without(const Trial& passed, size_t count) {
   const std::array<size_t, 4> firsts{0, keys - count, std::min(feats, keys - count),
                                      feats - std::min(feats, count)};
   return std::ranges::all_of(firsts, [&](size_t first) {
-    return would_fail(passed, KeyRun{first, first + count}.dropped_from(passed.shape));
+    return would_fail(passed, KeyRun{first, first + count}.dropped_from(passed.arguments));
   });
 }
 
@@ -38,7 +38,7 @@ bool would_fail(const Trial& passed, const Wiring& mistake) {
     const double planted = (is_rounded ? truth : got) + kPlantedShare * (mistaken - right);
     return is_rounded ? to_four_decimals(planted) : planted;
   };
-  return !passed.accepts(entrywise(plant, passed.model.predict(mistake, Model::kValues).values,
+  return !passed.accepts(entrywise(plant, passed.model.predict(mistake, Detail::kValues).values,
                                    passed.correct.values, passed.expected.values, passed.reply.output));
 }
 
@@ -68,7 +68,7 @@ void Sensitivity::try_scale(const Trial& passed) {
   for (int tries = 0; tries < 4 && error < of_interest; ++tries) {
     error = to_two_digits(error * (tries == 0 ? 1.05 : 1.3));
     const auto fails = [&](double factor) {
-      Wiring wiring(passed.shape);
+      Wiring wiring(passed.arguments);
       wiring.scale *= factor;
       return would_fail(passed, wiring);
     };

@@ -14,7 +14,7 @@ double most_used_under(const Trials& trials, const Contract& narrower) {
   std::optional<double> most;
   for (const auto& trial : trials) {
     const Prediction correct = Model(trial->arguments, narrower.arithmetic())
-                                   .predict(Wiring(trial->shape), Model::kValuesAndAllowance);
+                                   .predict(Wiring(trial->arguments), Detail::kValuesAndAllowance);
     if (!is_fair(narrower, correct)) continue;
     const double used =
         judge({trial->expected.values, correct.allowance}, trial->reply.output, narrower).most_used;

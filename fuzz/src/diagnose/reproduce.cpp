@@ -10,7 +10,7 @@ std::optional<Fit> fit(const Trial& trial, const Wiring& wiring, Dtype dtype, do
   const double rounding = trial.contract.is_rounded() && !wiring.finish ? rounding_steps / kUnitsPerOne : 0;
   const auto finish = [&](double x) { return wiring.finish ? wiring.finish(x) : x; };
 
-  const Matrix values = trial.model.predict(wiring, Model::kValues).values;
+  const Matrix values = trial.model.predict(wiring, Detail::kValues).values;
   double misfit = 0;
   double truths_misfit = 0;
   for (size_t i = 0; i < got.size(); ++i) {
@@ -22,7 +22,7 @@ std::optional<Fit> fit(const Trial& trial, const Wiring& wiring, Dtype dtype, do
   if (trial.failed() && got.size() > 1024 && !(misfit <= truths_misfit)) return std::nullopt;
 
   const auto allowance_in = [&](const Model& model) {
-    return model.predict(wiring, Model::kValuesAndAllowance).allowance;
+    return model.predict(wiring, Detail::kValuesAndAllowance).allowance;
   };
   const Matrix allowance = dtype == trial.contract.arithmetic() ? allowance_in(trial.model)
                                                                 : allowance_in(Model(trial.arguments, dtype));

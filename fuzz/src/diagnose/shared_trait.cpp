@@ -18,12 +18,15 @@ struct Measure {
   size_t (*of)(const Shape&);
 };
 
-constexpr std::array<Measure, 6> kMeasures{{{"{} keys", [](const Shape& s) { return s.keys(); }},
-                                            {"{} feats", [](const Shape& s) { return s.feats; }},
-                                            {"{} latents", [](const Shape& s) { return s.latents; }},
-                                            {"{} heads", [](const Shape& s) { return s.heads; }},
-                                            {"head width {}", [](const Shape& s) { return s.head_width; }},
-                                            {"d = {}", [](const Shape& s) { return s.width; }}}};
+constexpr std::array<Measure, 8> kMeasures{
+    {{"{} keys", [](const Shape& s) { return s.keys(); }},
+     {"{} feats", [](const Shape& s) { return s.feats; }},
+     {"{} latents", [](const Shape& s) { return s.latents; }},
+     {"{} heads", [](const Shape& s) { return s.heads; }},
+     {"head width {}", [](const Shape& s) { return s.head_width; }},
+     {"d = {}", [](const Shape& s) { return s.width; }},
+     {"{} items", [](const Shape& s) { return s.items(); }},
+     {"{} heads to a key head", [](const Shape& s) { return s.group; }}}};
 
 void add_size_traits(std::vector<Trait>& traits, const Measure& measure, std::span<const Outcome> failures) {
   const auto size = [of = measure.of](const Outcome& o) { return of(o.shape); };

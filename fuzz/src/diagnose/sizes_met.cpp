@@ -52,7 +52,7 @@ void note_sizes_met(const std::vector<Shape>& shapes, const ShapeLimits& limits,
   coverage.pairs = count(class_combinations(2), "pairs", true);
   coverage.triples = count(class_combinations(3), "triples", coverage.pairs.met == coverage.pairs.possible);
   coverage.not_tried.emplace_back("larger shapes");
-  if (std::ranges::none_of(shapes, [](const Shape& s) { return s.feats == 0; }))
+  if (std::ranges::none_of(shapes, [](const Shape& s) { return s.feats == 0 || !s.latents_in_keys; }))
     coverage.not_tried.emplace_back("0 feats");
   if (std::ranges::all_of(shapes, [](const Shape& s) { return s.width == s.inner(); })) {
     coverage.not_tried.emplace_back("d other than heads x head width");

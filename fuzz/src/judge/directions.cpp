@@ -43,15 +43,16 @@ KeyEvidence weigh_keys(const Model& model, const Matrix& errors, const Matrix& w
         centre[col] += block.output(i, col) / real(rows);
       }
     }
-    for (size_t key = 0; key < shape.keys(); ++key) {
+    for (size_t key = 0; key < block.keys.size(); ++key) {
+      const size_t place = block.keys[key];
       double spread = 0;
       for (size_t col = 0; col < width; ++col) spread += std::pow(block.values(key, col) - centre[col], 2);
       for (size_t i = 0; i < rows; ++i) {
         const double p = block.weights(i, key);
-        evidence.agreement[key] += p * (along_output[i] - along_values(key, i));
+        evidence.agreement[place] += p * (along_output[i] - along_values(key, i));
         const double squared_length = p * p * mean_weight[i] * spread;
-        evidence.squared_length[key] += squared_length;
-        evidence.score_size[key] += squared_length * std::abs(block.scores(i, key));
+        evidence.squared_length[place] += squared_length;
+        evidence.score_size[place] += squared_length * std::abs(block.scores(i, key));
       }
     }
   });
@@ -64,8 +65,8 @@ KeyEvidence weigh_keys(const Model& model, const Matrix& errors, const Matrix& w
 // error of sum p_j (s_j - mean s) e_j / sum p_j (s_j - mean s)^2.
 ScaleSlope scale_slope(const Model& model) {
   const Shape shape = model.arguments().shape();
-  Matrix heads(shape.latents, shape.inner());
-  Matrix mimicry(shape.latents, shape.heads);
+  Matrix heads(shape.rows(), shape.inner());
+  Matrix mimicry(shape.rows(), shape.heads);
   double free_weights = 0;
   model.visit_heads([&](const HeadBlock& block) {
     Matrix moves = block.weights;
@@ -92,8 +93,8 @@ ScaleSlope scale_slope(const Model& model) {
           free_weights};
 }
 
-Wiring KeyRun::dropped_from(const Shape& shape) const {
-  Wiring wiring(shape);
+Wiring KeyRun::dropped_from(const Problem& problem) const {
+  Wiring wiring(problem);
   std::erase_if(wiring.keys, [&](size_t key) { return first <= key && key < end; });
   return wiring;
 }
@@ -129,15 +130,15 @@ KeyRun likeliest_lost_keys(const Model& model, const Matrix& errors, const Matri
 Matrix with_rounded_operands(const Model& model, Dtype type, Rounding rounding) {
   const bool truncates = rounding == Rounding::kTowardZero;
   const auto round = [=](double x) { return truncates ? truncated_to(type, x) : rounded_to(type, x); };
-  Wiring wiring(model.arguments().shape());
+  Wiring wiring(model.arguments());
   wiring.rewrite = [&](Case& c) { c = mapped(std::move(c), round); };
   wiring.store = round;
   // Kernels differ in which numbers stand for the weights and the heads, but truncation shrinks any of them.
-  wiring.stored_stages = truncates ? kProjections | kProbabilities | kHeads : kProjections;
-  const Matrix rounded = model.predict(wiring, Model::kValues).values;
-  // The residual is no operand.
-  return entrywise([&](double x, double latent) { return x - round(latent) + latent; }, rounded,
-                   model.arguments().latents);
+  wiring.stored_stages = kInputs | kProjections | (truncates ? kProbabilities | kHeads : 0);
+  const Matrix rounded = model.predict(wiring, Detail::kValues).values;
+  // The residual and bo are no operands.
+  return entrywise([](double x, double rounded_offset, double offset) { return x - rounded_offset + offset; },
+                   rounded, offset_of(model.arguments(), round), offset_of(model.arguments()));
 }
 
 }  // namespace resampler

@@ -22,7 +22,7 @@ struct KeyRun {
   double score_size = 0;  ///< The mean size of their scores, where they have weight.
 
   size_t size() const { return end - first; }
-  Wiring dropped_from(const Shape& shape) const;
+  Wiring dropped_from(const Problem& problem) const;
 };
 
 /// The run of keys whose loss best explains `errors`, by least squares with these weights on the entries.

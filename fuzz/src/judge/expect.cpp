@@ -3,6 +3,7 @@
 #include "judge/model.hpp"
 #include "resampler/exact.hpp"
 #include "resampler/proven.hpp"
+#include "resampler/reference.hpp"
 
 namespace resampler {
 namespace {
@@ -38,7 +39,18 @@ Enclosure true_values(const Case& arguments, const Contract& contract, const Mat
     return !is_sharp(enclosure(e.row, e.col), std::max(allowance(e.row, e.col), least));
   };
   enclose_exactly(arguments, is_vague, enclosure, matrix_product);
-  return enclosure;
+  // Behind a norm only the reference does better. On a large case that takes minutes, so there a finite
+  // radius is left to widen the allowance.
+  constexpr double kMostWork = 1e7;  // Arbitrary: a few seconds.
+  const bool is_small = multiply_adds(arguments.shape(), Order::kDirect) <= kMostWork;
+  const auto needs_more = [&](size_t cell) {
+    const Interval& x = enclosure.cells()[cell];
+    return is_small ? is_vague({cell / enclosure.cols(), cell % enclosure.cols()})
+                    : !std::isfinite(x.hi + x.radius);
+  };
+  const bool is_left = Problem(arguments).features().has_norm() &&
+                       std::ranges::any_of(index_range(0, enclosure.cells().size()), needs_more);
+  return is_left ? reference_enclosure(arguments) : enclosure;
 }
 
 }  // namespace
@@ -59,7 +71,7 @@ bool is_fair(const Contract& contract, const Prediction& correct) {
 
 bool is_fair_case(const Case& arguments, const Contract& contract) {
   const Model model(arguments, contract.arithmetic());
-  return is_fair(contract, model.predict(Wiring(arguments.shape()), Model::kValuesAndAllowance));
+  return is_fair(contract, model.predict(Wiring(arguments), Detail::kValuesAndAllowance));
 }
 
 Expectation expect(const Case& arguments, const Contract& contract, const Prediction& correct) {
@@ -72,9 +84,9 @@ Expectation expect(const Case& arguments, const Contract& contract, const Predic
 
 Expectation expect(const Case& arguments, const Contract& contract) {
   contract.validate();
-  const Shape shape = Problem(arguments).shape();
-  return expect(arguments, contract,
-                Model(arguments, contract.arithmetic()).predict(Wiring(shape), Model::kValuesAndAllowance));
+  return expect(
+      arguments, contract,
+      Model(arguments, contract.arithmetic()).predict(Wiring(arguments), Detail::kValuesAndAllowance));
 }
 
 }  // namespace resampler

@@ -8,14 +8,6 @@
 #include "resampler/fast.hpp"
 
 namespace resampler {
-namespace {
-
-Matrix softmax_rows(Matrix scores) {
-  for (size_t i = 0; i < scores.rows(); ++i) softmax(scores.row(i));
-  return scores;
-}
-
-}  // namespace
 
 void softmax(std::span<double> row, double least_shift, double epsilon) {
   const double shift = std::max(least_shift, std::ranges::max(row));
@@ -24,49 +16,184 @@ void softmax(std::span<double> row, double least_shift, double epsilon) {
   for (double& x : row) x /= total;
 }
 
-/// One evaluation.
-struct Model::Run {
-  const Model& model;
-  const Wiring& wiring;
-  Detail detail;
-  std::function<void(const HeadBlock&)> visit = {};
-  Shape shape = model.arguments_.shape();
-  Prediction prediction{{}, {}, Matrix(shape.latents, shape.heads)};
+Matrix offset_of(const Problem& problem, const std::function<double(double)>& convert) {
+  return tabulate(problem.shape().rows(), problem.shape().width, [&](size_t i, size_t j) {
+    const auto term = [&](double x) { return convert ? convert(x) : x; };
+    return (problem->spec.residual ? term(problem->latents(i % problem->latents.rows(), j)) : 0) +
+           (is_given(problem->bo) ? term(problem->bo(0, j)) : 0);
+  });
+}
 
-  bool noisy() const { return detail == kValuesAndAllowance; }
+/// The second half of the formula for one item, under some wiring.
+class Model::Run : public RowAlgebra {
+ public:
+  Run(const Model& model, size_t index, const Wiring& wiring, Detail detail, Visit visit = {})
+      : RowAlgebra(model.noise_, model.items_[index].problem, wiring, detail),
+        top_scores(item_.shape().latents, item_.shape().heads),
+        known_(model.items_[index]),
+        shape_(item_.shape()),
+        first_row_(index * shape_.latents),
+        visit_(std::move(visit)) {
+    largest = known_.largest;
+    std::ranges::partition_copy(wiring.keys, std::back_inserter(keys_), std::back_inserter(hidden_),
+                                [&](size_t key) { return item_.is_visible(key); });
+  }
 
-  void note_size(const Matrix& matrix) {
-    if (!noisy()) return;
-    double largest = prediction.largest;
-    for (const double x : matrix.cells()) {
-      if (!(std::abs(x) <= largest)) [[unlikely]]
-        largest = std::isnan(x) ? HUGE_VAL : std::abs(x);
+  /// Some rows of one head.
+  struct Queries {
+    Noisy rows;
+    size_t head, first;
+    Matrix least_sigma;  ///< No score of a row has less noise than this.
+  };
+  struct Scores {
+    const Queries& of;
+    Noisy scaled;
+  };
+  struct Weights {
+    Scores scores;
+    Noisy p;
+  };
+
+  template <class F>
+  Noisy by_head(const Projections<Noisy>& qkv, F attend) {
+    // Most wirings leave K and V as they are, and at model shapes copying them would take most of the time.
+    const bool as_they_are = !wiring_.split && (wiring_.stored_stages & kProjections) == 0 &&
+                             keys_ == index_range(0, shape_.keys());
+    const Noisy q = arranged(qkv.q, index_range(0, shape_.latents));
+    const Noisy arranged_k = as_they_are ? Noisy() : arranged(qkv.k, keys_);
+    const Noisy arranged_v = as_they_are ? Noisy() : arranged(qkv.v, keys_);
+    const Noisy& k = as_they_are ? qkv.k : arranged_k;
+    const Noisy& v = as_they_are ? qkv.v : arranged_v;
+    note_size(q.value, std::max(1.0, std::abs(wiring_.scale)));
+    for (const Noisy* projection : {&qkv.k, &qkv.v}) note_size(projection->value);
+    const Matrix blank(shape_.latents, shape_.inner());
+    Noisy heads{blank, noisy_ ? blank : Matrix()};
+    sample_ = heads.sigma;
+    if (keys_.empty()) return heads;
+    if (wiring_.softmax) mistaken_weights_ = mistaken_weights(q, k);
+    // Code computes the hidden keys' scores too, and they can overflow.
+    const Noisy hidden{noisy_ ? take_rows(qkv.k.value, hidden_) : Matrix(0, shape_.key_inner())};
+    // Arbitrary: a block stays in the cache, yet has rows enough to pay for its passes over K and V.
+    const size_t rows_at_once = std::max<size_t>(48, (1 << 16) / wiring_.keys.size());
+    for (size_t head = 0; head < shape_.heads; ++head) {
+      const Noisy queries = head_of(q, head);
+      const Noisy keys = transposed_head_of(k, shape_.key_head(head));
+      const Noisy values = head_of(v, shape_.key_head(head));
+      const Matrix hidden_keys = transposed_head_of(hidden, shape_.key_head(head)).value;
+      const Matrix centring =
+          noisy_ ? noise_of_centring(queries.value, keys.value) : Matrix(shape_.latents, 1);
+      for (size_t first = 0; first < shape_.latents; first += rows_at_once) {
+        checkpoint();
+        const auto rows = index_range(first, std::min(shape_.latents, first + rows_at_once));
+        const Queries some{queries.rearranged([&](const Matrix& m) { return take_rows(m, rows); }), head,
+                           first, take_rows(centring, rows)};
+        if (hidden_keys.cols() > 0)
+          note_size(matrix_product(some.rows.value, hidden_keys), std::max(1.0, std::abs(wiring_.scale)));
+        const Noisy mean = attend(some, keys, values);
+        paste(mean.value, heads.value, first, head * shape_.head_width);
+        paste(mean.sigma, heads.sigma, first, head * shape_.head_width);
+        heads.shrinkage = std::max(heads.shrinkage, mean.shrinkage);
+      }
     }
-    prediction.largest = largest;
+    return heads;
   }
 
-  void store(Stage stage, Matrix& matrix) const {
-    if ((wiring.stored_stages & stage) == 0) return;
-    for (double& x : matrix.cells()) x = wiring.store(x);
+  Scores scores(const Queries& queries, const Noisy& transposed_keys) {
+    Noisy result = product(queries.rows, transposed_keys);
+    note_size(result.value, std::max(1.0, std::abs(wiring_.scale)));
+    for (double& x : result.value.cells()) x *= wiring_.scale;
+    store(kScores, result.value);
+    for (size_t i = 0; i < result.sigma.rows(); ++i) {
+      for (double& x : result.sigma.row(i))
+        x = std::max(x, queries.least_sigma(i, 0)) * std::abs(wiring_.scale);
+      top_scores(queries.first + i, queries.head) = std::ranges::max(result.value.row(i));
+    }
+    return {queries, std::move(result)};
   }
 
+  Weights softmax(Scores scores) const {
+    const size_t offset = scores.of.head * shape_.latents + scores.of.first;
+    Noisy p{wiring_.softmax
+                ? take_rows(mistaken_weights_, index_range(offset, offset + scores.scaled.value.rows()))
+                : scores.scaled.value};
+    for (size_t i = 0; i < p.value.rows() && !wiring_.softmax; ++i) resampler::softmax(p.value.row(i));
+    store(kProbabilities, p.value);
+    if (noisy_ && noise_.dtype == Dtype::kFloat16) {  // Only there are small weights lost to underflow.
+      p.sigma = entrywise([&](double x) { return std::min(std::abs(x), noise_.floor); }, p.value);
+    }
+    return {std::move(scores), std::move(p)};
+  }
+
+  Noisy mix(const Weights& weights, const Noisy& values) {
+    const Queries& of = weights.scores.of;
+    const Noisy& scores = weights.scores.scaled;
+    const Matrix& p = weights.p.value;
+    Noisy mean =
+        product(weights.p, values, noisy_ ? size_of_mixed_context(p, shape_.key_head(of.head)) : Matrix());
+    if (visit_) visit_({of.head, first_row_ + of.first, keys_, scores.value, p, values.value, mean.value});
+    if (!noisy_) return mean;
+    const SoftmaxNoise moved = softmax_noise(noise_, {scores, p, values.value, !wiring_.softmax}, mean.value);
+    mean.sigma =
+        entrywise([](double a, double b) { return std::sqrt(a * a + b * b); }, mean.sigma, moved.sigma);
+    paste(moved.sample, sample_, of.first, of.head * shape_.head_width);
+    return mean;
+  }
+
+  /// Only the output's.
+  Noisy linear(Site /*site*/, Noisy heads, MatrixView weight, MatrixView bias) {
+    if (wiring_.merge) heads = heads.rearranged(wiring_.merge);
+    store(kHeads, heads.value);
+    Noisy attention = project(heads, weight, bias, item_->spec.residual ? item_->latents : MatrixView());
+    if (noisy_) {
+      const Matrix alike = matrix_product(wiring_.merge ? wiring_.merge(sample_) : sample_, weight);
+      attention.sigma = entrywise([](double sigma, double move) { return std::max(sigma, std::abs(move)); },
+                                  attention.sigma, alike);
+    }
+    add(attention, bias, Noise(noise_.output_type));
+    store(kAttention, attention.value);
+    note_size(attention.value);
+    return attention;
+  }
+
+  Noisy add_residual(Noisy attention) {
+    // TF32 rounds the latents only where they are operands.
+    Noisy residual{copy_of(item_->latents),
+                   noisy_ ? Noise(noise_.output_type).conversion_error(item_->latents) : Matrix()};
+    if (wiring_.residual == Wiring::Residual::kQueries) residual = known_.qkv.q;
+    if (wiring_.residual == Wiring::Residual::kBeforeProjection) residual = project(residual, item_->wo);
+    for (size_t i = 0; i < attention.value.cells().size(); ++i) {
+      const double added = residual.value.cells()[i];
+      const double sum = attention.value.cells()[i] += wiring_.residual_weight * added;
+      if (!noisy_) continue;
+      // The parts of a split product may be added to the residual one by one.
+      double& sigma = attention.sigma.cells()[i];
+      sigma = std::hypot(sigma, residual.is_exact() ? 0 : residual.sigma.cells()[i],
+                         noise_.output_unit() * std::hypot(sum, added));
+    }
+    note_size(attention.value);
+    return attention;
+  }
+
+  Matrix top_scores;
+
+ private:
   /// The size at which the sums over keys run if they are taken as (P C) Wv, where Wv may then cancel them.
-  Matrix size_of_mixed_context(const Matrix& weights, size_t head) const {
-    Matrix sizes(weights.rows(), shape.head_width);
+  Matrix size_of_mixed_context(const Matrix& weights, size_t key_head) const {
+    Matrix sizes(weights.rows(), shape_.head_width);
     for (size_t i = 0; i < sizes.rows(); ++i) {
       const auto row = weights.row(i);
       const double concentration = std::inner_product(row.begin(), row.end(), row.begin(), 0.0);
       for (size_t j = 0; j < sizes.cols(); ++j) {
-        const size_t col = head * shape.head_width + j;
-        sizes(i, j) = std::sqrt(model.value_terms_(0, col) + concentration * model.value_terms_(1, col));
+        const size_t col = key_head * shape_.head_width + j;
+        sizes(i, j) = std::sqrt(known_.value_terms(0, col) + concentration * known_.value_terms(1, col));
       }
     }
     return sizes;
   }
 
   Noisy product(const Noisy& a, const Noisy& b, const Matrix& start = {}) const {
-    return noisy() ? model.noise_.product(a, b.value, b.sigma, b.shrinkage, start)
-                   : Noisy{matrix_product(a.value, b.value)};
+    return noisy_ ? noise_.product(a, b.value, b.sigma, b.shrinkage, start)
+                  : Noisy{matrix_product(a.value, b.value)};
   }
 
   /// Rows of Q, K or V as the wiring sees them.
@@ -76,18 +203,18 @@ struct Model::Run {
       for (size_t i = 0; i < rows.size(); ++i) {
         if (rows[i] < from.rows()) std::ranges::copy(from.row(rows[i]), picked.row(i).begin());
       }
-      return wiring.split ? wiring.split(picked) : picked;
+      return wiring_.split ? wiring_.split(picked) : picked;
     };
-    Noisy result = noisy() ? projection.rearranged(pick) : Noisy{pick(projection.value)};
+    Noisy result = noisy_ ? projection.rearranged(pick) : Noisy{pick(projection.value)};
     store(kProjections, result.value);
     return result;
   }
 
   Noisy head_of(const Noisy& whole, size_t head) const {
     const auto cut = [&](const Matrix& m) {
-      return column_range(m, head * shape.head_width, shape.head_width);
+      return column_range(m, head * shape_.head_width, shape_.head_width);
     };
-    return noisy() ? whole.rearranged(cut) : Noisy{cut(whole.value)};
+    return noisy_ ? whole.rearranged(cut) : Noisy{cut(whole.value)};
   }
 
   Noisy transposed_head_of(const Noisy& whole, size_t head) const {
@@ -101,166 +228,88 @@ struct Model::Run {
       const auto keys = transposed_keys.row(col);
       return std::reduce(keys.begin(), keys.end()) / real(keys.size());
     });
-    const Noise accumulator(std::min(model.noise_.dtype, Dtype::kFloat32));
+    const Noise accumulator(std::min(noise_.dtype, Dtype::kFloat32));
     return accumulator.product({queries}, mean, {}, 0, {}).sigma;
-  }
-
-  /// No score has less noise than its query's `least_sigma`.
-  Noisy scores(const Noisy& queries, const Noisy& transposed_keys, std::span<const double> least_sigma) {
-    Noisy result = product(queries, transposed_keys);
-    note_size(result.value);
-    for (double& x : result.value.cells()) x *= wiring.scale;
-    for (size_t i = 0; i < least_sigma.size(); ++i) {
-      for (double& x : result.sigma.row(i)) x = std::max(x, least_sigma[i]) * std::abs(wiring.scale);
-    }
-    store(kScores, result.value);
-    return result;
   }
 
   /// A mistaken softmax may mix rows and heads, so it sees all the scores at once.
   Matrix mistaken_weights(const Noisy& q, const Noisy& k) {
-    Matrix all(shape.heads * shape.latents, wiring.keys.size());
-    for (size_t head = 0; head < shape.heads; ++head) {
-      paste(scores(head_of(q, head), transposed_head_of(k, head), {}).value, all, head * shape.latents, 0);
+    Matrix all(shape_.heads * shape_.latents, keys_.size());
+    for (size_t head = 0; head < shape_.heads; ++head) {
+      const Queries queries{head_of(q, head), head, 0, Matrix(shape_.latents, 1)};
+      paste(scores(queries, transposed_head_of(k, shape_.key_head(head))).scaled.value, all,
+            head * shape_.latents, 0);
     }
-    return wiring.softmax(all);
+    return wiring_.softmax(all);
   }
 
-  /// The joined heads; `sample` gets SoftmaxNoise::sample.
-  Noisy attend(const Noisy& q, Matrix& sample) {
-    // Most wirings leave K and V as they are, and at model shapes copying them would take most of the time.
-    const bool as_they_are = !wiring.split && (wiring.stored_stages & kProjections) == 0 &&
-                             wiring.keys == index_range(0, shape.keys());
-    const Noisy arranged_k = as_they_are ? Noisy() : arranged(model.k_, wiring.keys);
-    const Noisy arranged_v = as_they_are ? Noisy() : arranged(model.v_, wiring.keys);
-    const Noisy& k = as_they_are ? model.k_ : arranged_k;
-    const Noisy& v = as_they_are ? model.v_ : arranged_v;
-    for (const Noisy* projection : {&q, &k, &v}) note_size(projection->value);
-    const Matrix blank(shape.latents, shape.inner());
-    Noisy heads{blank, noisy() ? blank : Matrix()};
-    sample = heads.sigma;
-    if (wiring.keys.empty()) return heads;
-    const Matrix all_weights = wiring.softmax ? mistaken_weights(q, k) : Matrix();
-    // Arbitrary: a block stays in the cache, yet has rows enough to pay for its passes over K and V.
-    const size_t rows_at_once = std::max<size_t>(48, (1 << 16) / wiring.keys.size());
-    for (size_t head = 0; head < shape.heads; ++head) {
-      const Noisy queries = head_of(q, head);
-      const Noisy keys = transposed_head_of(k, head);
-      const Noisy values = head_of(v, head);
-      const Matrix centring = noisy() ? noise_of_centring(queries.value, keys.value) : Matrix();
-      for (size_t first = 0; first < shape.latents; first += rows_at_once) {
-        checkpoint();
-        const auto rows = index_range(first, std::min(shape.latents, first + rows_at_once));
-        const Noisy s =
-            scores(queries.rearranged([&](const Matrix& m) { return take_rows(m, rows); }), keys,
-                   noisy() ? centring.cells().subspan(first, rows.size()) : std::span<const double>());
-        for (size_t i = 0; i < rows.size() && noisy(); ++i) {
-          prediction.top_scores(rows[i], head) = std::ranges::max(s.value.row(i));
-        }
-        const size_t offset = head * shape.latents + first;
-        Noisy p{wiring.softmax ? take_rows(all_weights, index_range(offset, offset + rows.size()))
-                               : softmax_rows(s.value)};
-        store(kProbabilities, p.value);
-        if (noisy() &&
-            model.noise_.dtype == Dtype::kFloat16) {  // Only there are small weights lost to underflow.
-          p.sigma = entrywise([&](double x) { return std::min(std::abs(x), model.noise_.floor); }, p.value);
-        }
-        const Noisy mean = product(p, values, noisy() ? size_of_mixed_context(p.value, head) : Matrix());
-        paste(mean.value, heads.value, first, head * shape.head_width);
-        if (visit) visit({head, first, s.value, p.value, values.value, mean.value});
-        if (!noisy()) continue;
-        heads.shrinkage = std::max(heads.shrinkage, mean.shrinkage);
-        const SoftmaxNoise moved =
-            softmax_noise(model.noise_, {s, p.value, values.value, !wiring.softmax}, mean.value);
-        paste(entrywise([](double a, double b) { return std::sqrt(a * a + b * b); }, mean.sigma, moved.sigma),
-              heads.sigma, first, head * shape.head_width);
-        paste(moved.sample, sample, first, head * shape.head_width);
-      }
-    }
-    return heads;
-  }
-
-  Prediction finish() {
-    const Case& arguments = model.arguments_;
-    const Noisy q = arranged(model.q_, index_range(0, shape.latents));
-    Matrix sample;
-    Noisy heads = attend(q, sample);
-    if (wiring.merge) heads = heads.rearranged(wiring.merge);
-    store(kHeads, heads.value);
-    Noisy attention = model.project(heads, arguments.wo, detail, arguments.latents);
-    store(kAttention, attention.value);
-
-    // TF32 rounds the latents only where they are operands.
-    const Noise& noise = model.noise_;
-    Noisy residual{arguments.latents,
-                   noisy() ? Noise(noise.output_type).conversion_error(arguments.latents) : Matrix()};
-    if (wiring.residual == Wiring::Residual::kQueries) residual = model.q_;
-    if (wiring.residual == Wiring::Residual::kBeforeProjection) {
-      residual = model.project(residual, arguments.wo, detail);
-    }
-    prediction.values = entrywise([&](double a, double r) { return a + wiring.residual_weight * r; },
-                                  attention.value, residual.value);
-    if (!noisy()) return std::move(prediction);
-
-    for (const Matrix* input : arguments.matrices()) note_size(*input);
-    note_size(attention.value);
-    note_size(prediction.values);
-    const Matrix alike = matrix_product(wiring.merge ? wiring.merge(sample) : sample, arguments.wo);
-    prediction.allowance = tabulate(shape.latents, shape.width, [&](size_t i, size_t j) {
-      // The parts of a split product may be added to the residual one by one.
-      const double last_sums =
-          noise.output_unit() * std::hypot(prediction.values(i, j), residual.value(i, j));
-      const double sigma = std::hypot(std::max(attention.sigma(i, j), std::abs(alike(i, j))),
-                                      residual.is_exact() ? 0 : residual.sigma(i, j), last_sums);
-      return std::isnan(sigma) ? HUGE_VAL : noise.sigmas * sigma;
-    });
-    return std::move(prediction);
-  }
+  const Item& known_;
+  const Shape& shape_;
+  size_t first_row_;
+  Visit visit_;
+  std::vector<size_t> keys_, hidden_;  // The wiring's, by the mask.
+  Matrix mistaken_weights_;
+  Matrix sample_;  // SoftmaxNoise::sample, for the joined heads.
 };
 
-Model::Model(const Case& arguments, Dtype dtype, Detail most_detail) : arguments_(arguments), noise_(dtype) {
-  const Noisy context = input(stacked(arguments.feats, arguments.latents), most_detail);
-  q_ = project(input(arguments.latents, most_detail), arguments.wq, most_detail);
-  k_ = project(context, arguments.wk, most_detail);
-  v_ = project(context, arguments.wv, most_detail);
-  if (most_detail == kValues) return;
-  Matrix moments(2, context.value.cols());
-  const double share = 1 / real(context.value.rows());
-  for (size_t key = 0; key < context.value.rows(); ++key) {
-    for (size_t col = 0; col < moments.cols(); ++col) {
-      moments(0, col) += share * context.value(key, col);
-      moments(1, col) += share * context.value(key, col) * context.value(key, col);
-    }
+Model::Model(const Case& arguments, Dtype dtype, Detail most_detail)
+    : Model(arguments, dtype, most_detail, Wiring(arguments)) {}
+
+Model::Model(const Case& arguments, Dtype dtype, Detail most_detail, const Wiring& wiring)
+    : arguments_(arguments), noise_(dtype) {
+  const Problem problem(arguments);
+  for (size_t index = 0; index < problem.shape().items(); ++index) {
+    const Problem item = problem.item(index);
+    RowAlgebra algebra(noise_, item, wiring, most_detail);
+    Projections<Noisy> qkv = projections(algebra, item);
+    items_.push_back({item, std::move(qkv), std::move(algebra.value_terms), algebra.largest});
   }
-  for (double& mean : moments.row(0)) mean *= mean;
-  value_terms_ = matrix_product(moments, entrywise(std::multiplies(), arguments.wv, arguments.wv));
 }
 
-Noisy Model::input(const Matrix& matrix, Detail detail) const {
-  return {matrix, detail == kValues ? Matrix() : noise_.conversion_error(matrix)};
-}
-
-Noisy Model::project(const Noisy& rows, const Matrix& weight, Detail detail, const Matrix& start) const {
-  if (detail == kValues) return {matrix_product(rows.value, weight)};
-  return noise_.product(rows, weight, noise_.conversion_error(weight), 0, start);
-}
-
-void Model::visit_heads(const std::function<void(const HeadBlock&)>& visit) const {
-  const Wiring right(arguments_.shape());
-  Matrix no_sample;
-  Run{*this, right, kValues, visit}.attend(q_, no_sample);
+void Model::visit_heads(const Visit& visit) const {
+  const Wiring right(arguments_);
+  for (size_t index = 0; index < items_.size(); ++index) {
+    Run run(*this, index, right, Detail::kValues, visit);
+    attention_heads(run, items_[index].qkv);
+  }
 }
 
 double Model::score_shrinkage() const {
-  return q_.shrinkage + k_.shrinkage + noise_.shrinkage_of_product(real(arguments_.shape().head_width));
+  const auto of_item = [](const Item& item) { return item.qkv.q.shrinkage + item.qkv.k.shrinkage; };
+  return of_item(*std::ranges::max_element(items_, {}, of_item)) +
+         noise_.shrinkage_of_product(real(arguments_.shape().head_width));
+}
+
+Prediction Model::run_items(const Wiring& wiring, Detail detail) const {
+  const Shape shape = arguments_.shape();
+  const bool noisy = detail == Detail::kValuesAndAllowance;
+  Prediction all{Matrix(shape.rows(), shape.width), noisy ? Matrix(shape.rows(), shape.width) : Matrix(),
+                 Matrix(shape.rows(), shape.heads)};
+  for (size_t index = 0; index < items_.size(); ++index) {
+    Run run(*this, index, wiring, detail);
+    const Noisy output = block_output(run, items_[index].problem, items_[index].qkv);
+    paste(output.value, all.values, index * shape.latents, 0);
+    paste(output.sigma, all.allowance, index * shape.latents, 0);
+    paste(run.top_scores, all.top_scores, index * shape.latents, 0);
+    all.largest = std::max(all.largest, run.largest);
+  }
+  if (!noisy) return all;
+  for (double& x : all.allowance.cells()) x = std::isnan(x) ? HUGE_VAL : noise_.sigmas * x;
+  for (const size_t index : arguments_.given())
+    all.largest = std::max(all.largest, largest_size(arguments_.tensor(index).cells()));
+  return all;
 }
 
 Prediction Model::predict(const Wiring& wiring, Detail detail) const {
-  if (!wiring.rewrite) return Run{*this, wiring, detail}.finish();
-  Case rewritten = arguments_;
-  wiring.rewrite(rewritten);
-  const Model model(rewritten, noise_.dtype, detail);
-  return Run{model, wiring, detail}.finish();
+  if (wiring.rewrite) {
+    Case rewritten = arguments_;
+    wiring.rewrite(rewritten);
+    return Model(rewritten, noise_.dtype, detail, wiring).run_items(wiring, detail);
+  }
+  const bool stores_early = (wiring.stored_stages & (kInputs | kNormSteps)) != 0 &&
+                            (wiring.features.has_norm() || wiring.features.has(Feature::kPositions));
+  return stores_early ? Model(arguments_, noise_.dtype, detail, wiring).run_items(wiring, detail)
+                      : run_items(wiring, detail);
 }
 
 }  // namespace resampler

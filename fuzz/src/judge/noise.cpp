@@ -13,16 +13,11 @@ namespace {
 /// Derived: truncation loses half an ulp on average, which is 0.72 unit roundoffs of a number
 /// whose logarithm is evenly spread.
 constexpr double kMeanTruncation = 0.72;
-/// Derived: n steps that all err one way, each by at most u of a sum that grows evenly to r, lose n u r / 2.
-/// Half of that as the noise puts it inside every allowance, which is at least 3 sigma.
-constexpr double kOneWayShare = 1.0 / 4;
-
-double square(double x) { return x * x; }
 
 /// A factor's squares, and how many of each row's and each column's entries are not zero. Adding a zero
 /// rounds nothing.
 struct Squares {
-  explicit Squares(const Matrix& m) : entries(m), in_row(m.rows()), in_col(m.cols()) {
+  explicit Squares(MatrixView m) : entries(copy_of(m)), in_row(m.rows()), in_col(m.cols()) {
     for (size_t i = 0; i < m.rows(); ++i) {
       const auto row = entries.row(i);
       for (size_t j = 0; j < row.size(); ++j) {
@@ -44,13 +39,12 @@ Matrix squared(Matrix m) {
 
 /// A long sum can swell and then cancel, as over a ramp, so it is followed by quarters.
 struct Course {
-  Course(const Matrix& a, const Matrix& b) : sum(a.rows(), b.cols()), peak(sum), parts_squared(sum) {
+  Course(const Matrix& a, MatrixView b) : sum(a.rows(), b.cols()), peak(sum), parts_squared(sum) {
     const size_t parts = a.cols() > 8 ? 4 : 1;
     for (size_t part = 0; part < parts; ++part) {
       const size_t first = a.cols() * part / parts;
       const size_t count = a.cols() * (part + 1) / parts - first;
-      const Matrix terms = matrix_product(column_range(a, first, count),
-                                          {b.cells().data() + first * b.cols(), count, b.cols()});
+      const Matrix terms = matrix_product(column_range(a, first, count), b.some_rows(first, count));
       for (size_t i = 0; i < sum.cells().size(); ++i) {
         sum.cells()[i] += terms.cells()[i];
         peak.cells()[i] = std::max(peak.cells()[i], std::abs(sum.cells()[i]));
@@ -118,9 +112,9 @@ Noise::Noise(Dtype dtype)
       // Hardware keeps float16's subnormals but often flushes the others'. 1e-60 keeps variances in range.
       floor(std::max(1e-60, traits(dtype).smallest_normal() * (dtype == Dtype::kFloat16 ? unit : 1))) {}
 
-Matrix Noise::conversion_error(const Matrix& input) const {
+Matrix Noise::conversion_error(MatrixView input) const {
   if (holds(dtype, input.cells())) return {};
-  Matrix error = input;
+  Matrix error = copy_of(input);
   round_to(dtype, error.cells());
   std::ranges::transform(error.cells(), input.cells(), error.cells().begin(), [&](double rounded, double x) {
     return std::abs((dtype == Dtype::kTf32 ? truncated_to(dtype, x) : rounded) - x);
@@ -135,7 +129,7 @@ double Noise::shrinkage_of_product(double terms) const {
   return kMeanTruncation * (operands + terms * sum_unit / 2);  // On its way a sum has half its final size.
 }
 
-Noisy Noise::product(const Noisy& a, const Matrix& b, const Matrix& b_sigma, double b_shrinkage,
+Noisy Noise::product(const Noisy& a, MatrixView b, const Matrix& b_sigma, double b_shrinkage,
                      const Matrix& start) const {
   return with_wide_vectors([&]() -> Noisy {
     const Squares a_squares(a.value);

@@ -9,6 +9,12 @@ namespace resampler {
 /// The library's exp is slow to give 0.
 inline double exp_or_zero(double x) { return x < -746 ? 0 : std::exp(x); }
 
+/// Derived: n steps that all err one way, each by at most u of a sum that grows evenly to r, lose n u r / 2.
+/// Half of that as the noise puts it inside every allowance, which is at least 3 sigma.
+inline constexpr double kOneWayShare = 1.0 / 4;
+
+inline double square(double x) { return x * x; }
+
 /// Values, and the scale of the rounding error that a correct implementation has in each. No sigma means
 /// none.
 struct Noisy {
@@ -32,11 +38,11 @@ struct Noise {
   explicit Noise(Dtype dtype);
 
   /// What converting an input to the type changes: nothing, if the type holds it.
-  Matrix conversion_error(const Matrix& input) const;
+  Matrix conversion_error(MatrixView input) const;
 
   /// The stored product a b, where b has the noise and shrinkage given. Its sums may run larger by `start`,
   /// which is not part of the result, as when they start from the residual.
-  Noisy product(const Noisy& a, const Matrix& b, const Matrix& b_sigma, double b_shrinkage = 0,
+  Noisy product(const Noisy& a, MatrixView b, const Matrix& b_sigma, double b_shrinkage = 0,
                 const Matrix& start = {}) const;
 
   /// Whether intermediates are stored in a narrower type than they are summed in.

@@ -1,9 +1,10 @@
 #include "judge/trial.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
+#include "resampler/answer.hpp"
 #include "resampler/text.hpp"
 
 namespace resampler {
@@ -14,7 +15,7 @@ Trial::Trial(std::string name, Case arguments, const Contract& contract)
       shape(Problem(this->arguments).shape()),
       contract(contract),
       model(this->arguments, contract.arithmetic()),
-      correct(model.predict(Wiring(shape), Model::kValuesAndAllowance)),
+      correct(model.predict(Wiring(this->arguments), Detail::kValuesAndAllowance)),
       expected(expect(this->arguments, contract, correct)),
       whole_output(model, correct, expected, contract) {}
 
@@ -46,17 +47,15 @@ std::string Trial::failure() const {
   if (!failed()) return {};
   if (symptom() == kBiased) return bias->text();
   if (symptom() == kChangedArguments) return "changed its arguments: " + reply.changed_arguments;
-  if (symptom() == kWrongShape) {
-    return fmt::format("returned the wrong shape: ({}, {}) instead of ({}, {})", reply.output.rows(),
-                       reply.output.cols(), shape.latents, shape.width);
-  }
+  if (symptom() == kWrongShape) return wrong_shape(reply.output, shape.batch, shape);
   const auto used = judgement.used.cells();
   const auto got = reply.output.cells();
   const auto at = static_cast<size_t>(
       symptom() == kNotFinite
           ? std::ranges::find_if(got, [](double x) { return !std::isfinite(x); }) - got.begin()
           : std::ranges::max_element(used) - used.begin());
-  const std::string place = fmt::format("output[{}][{}]", at / shape.width, at % shape.width);
+  const std::string place =
+      fmt::format("output[{}]", fmt::join(indices_of({at / shape.width, at % shape.width}, shape), "]["));
   if (symptom() == kNotFinite) {
     return fmt::format("returned a value that is not finite (NaN or infinity) at {}", place);
   }

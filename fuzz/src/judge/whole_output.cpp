@@ -63,7 +63,8 @@ WholeOutputTest::WholeOutputTest(const Model& model, const Prediction& correct, 
       top_scores_(correct.top_scores),
       expected_(expected),
       rounding_(contract.is_rounded() ? 0.5 / kUnitsPerOne : 0),
-      attention_(entrywise(std::minus(), expected.values, model.arguments().latents)) {}
+      offset_(offset_of(model.arguments())),
+      attention_(entrywise(std::minus(), expected.values, offset_)) {}
 
 bool WholeOutputTest::has_enough_entries() const {
   return expected_.is_fair && attention_.cells().size() >= kFewestEntries;
@@ -97,7 +98,7 @@ const std::vector<Matrix>& WholeOutputTest::controls() const {
   const Case converted = rounded_to(noise.dtype, model_.arguments());
   const std::optional<Model> own = converted == model_.arguments()
                                        ? std::nullopt
-                                       : std::make_optional<Model>(converted, noise.dtype, Model::kValues);
+                                       : std::make_optional<Model>(converted, noise.dtype, Detail::kValues);
   // In float32 a sum that truncates errs far more than storing it does, so the grid is made that coarse.
   const double splitter = 1 + std::exp2(std::ceil(std::log2(model_.score_shrinkage() / 0x1p-53)));
   const auto round = [&](double x) {
@@ -106,21 +107,21 @@ const std::vector<Matrix>& WholeOutputTest::controls() const {
   std::vector<Matrix> controls(kGrids + 1);
   const auto run_control = [&](size_t index, size_t /*worker*/) {
     const double stretch = std::exp2(real(index % kGrids) / kGrids);  // Grid 0 is the type's own.
-    Wiring wiring(converted.shape());
+    Wiring wiring(converted);
     wiring.store = [&](double x) { return round(x * stretch) / stretch; };
-    wiring.stored_stages = kAllStages;
+    wiring.stored_stages = kAllStages | kInputs | kNormSteps;
     if (index == kGrids) {  // The last one loses the weights that an accumulator can swallow.
       wiring.store = [&](double p) { return p < kSwallowedWeight * noise.sum_unit ? 0 : p; };
       wiring.stored_stages = kProbabilities;
     }
-    const auto finish = [&](double x, double converted_latent, double latent) {
-      if (output_type != noise.dtype) x += rounded_to(output_type, latent) - converted_latent;
+    const auto finish = [&](double x, double converted_offset, double offset) {
+      if (output_type != noise.dtype) x += rounded_to(output_type, offset) - converted_offset;
       x = rounded_to(output_type, x * stretch) / stretch;
       return rounding_ > 0 ? to_four_decimals(x) : x;
     };
     controls[index] =
-        errors_of(entrywise(finish, (own ? *own : model_).predict(wiring, Model::kValues).values,
-                            converted.latents, model_.arguments().latents));
+        errors_of(entrywise(finish, (own ? *own : model_).predict(wiring, Detail::kValues).values,
+                            offset_of(converted), offset_));
   };
   constexpr size_t kMostThreads = 4;  // Each copies K and V.
   parallel_for(controls.size(), std::min(kMostThreads, threads_for(100 * real(converted.shape().numbers()))),
@@ -188,7 +189,7 @@ double WholeOutputTest::least_gain() const {
   // three sums on the way may truncate by an ulp.
   return (kGainRoundings + std::max(std::log(real(shape.keys())), kScoreRoundings * top)) *
              model_.noise().unit +
-         2 * model_.noise().sum_unit * real(shape.width + shape.keys() + shape.inner());
+         2 * model_.noise().sum_unit * real(shape.feats_width() + shape.keys() + shape.inner());
 }
 
 // An allowance for sums that truncate grows with d, and at a model's width it would hold TF32's errors too.
@@ -212,10 +213,9 @@ std::optional<Bias> WholeOutputTest::find_bias(const Matrix& output) const {
   const Matrix errors = errors_of(output);
   if (!noise.is_narrow()) return find_tf32(errors);
 
-  const Shape shape = model_.arguments().shape();
   const Regression scale = along_scale();
   if (const KeyRun lost = likeliest_lost_keys(model_, scale.residuals(errors), weights()); lost.size() > 0) {
-    const Matrix mistaken = model_.predict(lost.dropped_from(shape), Model::kValues).values;
+    const Matrix mistaken = model_.predict(lost.dropped_from(model_.arguments()), Detail::kValues).values;
     // The lost keys' scores may be off one way, and the others' the other way.
     const double least = std::max(kLeastShareOfAMistake, 2 * kScoreRoundings * noise.unit * lost.score_size);
     if (auto bias = test_mistake(Bias::kLostKeys, mistaken, errors, least)) {
@@ -224,8 +224,7 @@ std::optional<Bias> WholeOutputTest::find_bias(const Matrix& output) const {
     }
   }
   if (auto bias = test(Bias::kScale, scale, errors, least_scale_bias(scale))) return bias;
-  return test(Bias::kGain, {weights(), attention_, {&model_.arguments().latents, &slope().direction}}, errors,
-              least_gain());
+  return test(Bias::kGain, {weights(), attention_, {&offset_, &slope().direction}}, errors, least_gain());
 }
 
 double WholeOutputTest::least_scale_error(const Matrix& output, double of_interest) const {

@@ -58,7 +58,7 @@ class WholeOutputTest {
   const Matrix& top_scores_;
   const Expectation& expected_;
   double rounding_;
-  Matrix attention_;
+  Matrix offset_, attention_;
   mutable Matrix weights_;
   mutable ScaleSlope slope_;
   mutable std::vector<Matrix> controls_;

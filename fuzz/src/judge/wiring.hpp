@@ -12,8 +12,8 @@ inline double to_four_decimals(double x) { return std::nearbyint(x * 1e4) / 1e4;
 
 /// The case with `f` applied to each of its numbers.
 inline Case mapped(Case arguments, const std::function<double(double)>& f) {
-  for (Matrix* matrix : arguments.matrices()) {
-    for (double& x : matrix->cells()) x = f(x);
+  for (const size_t index : arguments.given()) {
+    for (double& x : arguments.tensor(index).cells()) x = f(x);
   }
   return arguments;
 }
@@ -25,23 +25,30 @@ enum Stage : unsigned {
   kProbabilities = 4,
   kHeads = 8,
   kAttention = 16,
-  kAllStages = 31
+  kAllStages = 31,  ///< Of the statement's block.
+  kInputs = 32,     ///< What a norm or positions leave.
+  kNormSteps = 64,  ///< A norm's mean and gain, and Q and K before their norms.
 };
 
-/// The choices that an implementation makes for one shape. The defaults are the statement's; a mistake
+/// The choices that an implementation makes for one case. The defaults are the right ones; a mistake
 /// changes one.
 struct Wiring {
-  explicit Wiring(const Shape& shape)
-      : shape(shape),
+  explicit Wiring(const Problem& problem)
+      : shape(problem.shape()),
+        features(problem.features()),
+        right_scale(problem->spec.scale.value_or(1 / std::sqrt(real(shape.head_width)))),
         keys(index_range(0, shape.keys())),
-        scale(1 / std::sqrt(static_cast<double>(shape.head_width))) {}
+        scale(right_scale) {}
 
   using Rearrange = std::function<Matrix(const Matrix&)>;
 
   Shape shape;
+  Features features;
+  double right_scale;
   /// Changes the arguments before anything else.
   std::function<void(Case&)> rewrite;
-  /// Rows of [feats; latents] that are attended to, in order. A row past the end is zero padding.
+  /// Rows of [feats; latents] that are attended to, in order, unless the mask hides them. A row past the end
+  /// is zero padding.
   std::vector<size_t> keys;
   /// Move entries of Q, K and V before they are cut into contiguous heads, and of the heads once joined.
   Rearrange split, merge;

@@ -32,7 +32,7 @@ void add_rewrite(Wiring& wiring, std::function<void(Case&)> rewrite);
 /// Adds each variant again for an implementation that puts the latents before the feats, which is correct.
 std::vector<Variant> in_both_key_orders(const std::vector<Variant>& variants);
 
-/// The sentence for scores that are divided by `divisor`, which is called `name`.
-std::string wrong_divisor(Wiring& wiring, std::string_view name, double divisor);
+/// "multiply them by the given scale, 0.5", or `lead` and "sqrt(d_h) = 8".
+std::string right_scaling(const Wiring& wiring, std::string_view lead, int digits);
 
 }  // namespace resampler

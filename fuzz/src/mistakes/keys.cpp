@@ -76,8 +76,8 @@ Variant drops_end(bool last) {
   return [=](Wiring& w, const Contract&) -> std::string {
     if (w.keys.empty()) return {};
     w.keys.erase(last ? w.keys.end() - 1 : w.keys.begin());
-    return fmt::format("the {} key is ignored; there are n_feats + n_latents = {} keys",
-                       last ? "last" : "first", w.shape.keys());
+    return fmt::format("the {} key is ignored; there are n_feats{} = {} keys", last ? "last" : "first",
+                       w.shape.latents_in_keys ? " + n_latents" : "", w.shape.keys());
   };
 }
 

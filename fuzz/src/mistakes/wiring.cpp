@@ -6,8 +6,20 @@
 namespace resampler {
 namespace {
 
-Variant divides_by(const char* name, double (*divisor)(const Shape&)) {
-  return [=](Wiring& w, const Contract&) { return wrong_divisor(w, name, divisor(w.shape)); };
+Variant divides_by(std::string_view name, double (*divisor)(const Shape&)) {
+  return [=](Wiring& w, const Contract&) -> std::string {
+    if (1 / divisor(w.shape) == w.right_scale) return {};
+    w.scale = 1 / divisor(w.shape);
+    return fmt::format(
+        "scores are {}; {}",
+        name == "1" ? "not scaled" : fmt::format("divided by {} = {:.4g}", name, divisor(w.shape)),
+        right_scaling(w, "the head width needs", 4));
+  };
+}
+
+/// Whether Q, K and V can be cut into heads in another way, once the first half of the formula is done.
+bool has_plain_heads(const Wiring& w) {
+  return w.shape.heads > 1 && w.shape.group == 1 && !w.features.has(Feature::kQkNorm);
 }
 
 /// `source(row, col, rows, shape)` is the flat index that the wrong split puts at (row, col).
@@ -15,7 +27,7 @@ std::vector<Variant> wrong_head_layout(size_t (*source)(size_t, size_t, size_t, 
                                        const char* text) {
   const auto variant = [=](bool in_split, bool in_merge, const char* where) -> Variant {
     return [=](Wiring& w, const Contract&) -> std::string {
-      if (w.shape.heads == 1) return {};
+      if (!has_plain_heads(w)) return {};
       const auto split = [=, shape = w.shape](const Matrix& from) {
         return tabulate(from.rows(), from.cols(),
                         [&](size_t i, size_t j) { return from.cells()[source(i, j, from.rows(), shape)]; });
@@ -51,8 +63,16 @@ Variant rewrites(void (*rewrite)(Case&), const char* text) {
   };
 }
 
+/// If Wk has the shape of Wq.
+Variant if_alike(const Variant& variant) {
+  return [=](Wiring& w, const Contract& c) {
+    return w.shape.group == 1 && w.shape.other_width == 0 ? variant(w, c) : "";
+  };
+}
+
 Variant if_square(const Variant& variant) {
-  return [=](Wiring& w, const Contract& c) { return w.shape.width == w.shape.inner() ? variant(w, c) : ""; };
+  return if_alike(
+      [=](Wiring& w, const Contract& c) { return w.shape.width == w.shape.inner() ? variant(w, c) : ""; });
 }
 
 std::vector<Variant> transposed_weights() {
@@ -60,10 +80,10 @@ std::vector<Variant> transposed_weights() {
   for (const unsigned chosen : {15, 8, 1, 2, 4, 7, 3, 6, 5, 9, 10, 11, 12, 13, 14}) {
     variants.push_back(if_square([=](Wiring& w, const Contract&) {
       std::vector<std::string_view> names;
-      for (size_t m = 2; m < kMatrixNames.size(); ++m) {
+      for (size_t m = 2; m < kRequiredTensors; ++m) {
         if ((chosen >> (m - 2) & 1) == 0) continue;
-        names.push_back(kMatrixNames[m]);
-        add_rewrite(w, [m](Case& c) { *c.matrices()[m] = transposed(*c.matrices()[m]); });
+        names.push_back(kTensors[m].name);
+        add_rewrite(w, [m](Case& c) { c.tensor(m) = transposed(c.tensor(m)); });
       }
       return fmt::format("{} {} applied as X @ W.T, the way nn.Linear does; the statement applies X @ W",
                          fmt::join(names, ", "), names.size() == 1 ? "is" : "are");
@@ -74,7 +94,7 @@ std::vector<Variant> transposed_weights() {
 
 Variant one_head(bool scaled_by_width) {
   return [=](Wiring& w, const Contract&) -> std::string {
-    if (w.shape.heads == 1) return {};
+    if (!has_plain_heads(w)) return {};
     add_rewrite(w, [](Case& c) { c.num_heads = 1; });
     if (scaled_by_width) w.scale = 1 / std::sqrt(real(w.shape.inner()));
     return fmt::format(
@@ -84,7 +104,8 @@ Variant one_head(bool scaled_by_width) {
 }
 
 Variant residual(Wiring::Residual kind, double weight, const char* text) {
-  return [=](Wiring& w, const Contract&) {
+  return [=](Wiring& w, const Contract&) -> std::string {
+    if (w.features.has(Feature::kNoResidual)) return {};
     w.residual = kind;
     w.residual_weight = weight;
     return fmt::format("{}; the output is Concat(heads) @ Wo + latents", text);
@@ -97,15 +118,10 @@ Matrix identity_like(const Matrix& m) {
 
 }  // namespace
 
-std::string wrong_divisor(Wiring& wiring, std::string_view name, double divisor) {
-  const double right = std::sqrt(real(wiring.shape.head_width));
-  if (divisor == right) return {};
-  wiring.scale = 1 / divisor;
-  return fmt::format("scores are {}; the head width needs sqrt(d_h) = {:.4g}",
-                     name == "1"
-                         ? "not scaled"
-                         : fmt::format("divided by {}{}{:.4g}", name, name.empty() ? "" : " = ", divisor),
-                     right);
+std::string right_scaling(const Wiring& wiring, std::string_view lead, int digits) {
+  if (wiring.features.has(Feature::kScale))
+    return fmt::format("multiply them by the given scale, {:.{}g}", wiring.right_scale, digits);
+  return fmt::format("{} sqrt(d_h) = {:.{}g}", lead, 1 / wiring.right_scale, digits);
 }
 
 std::vector<Mistake> wiring_mistakes() {
@@ -122,7 +138,8 @@ std::vector<Mistake> wiring_mistakes() {
         divides_by("sqrt(num_heads)", [](const Shape& s) { return std::sqrt(real(s.heads)); }),
         divides_by("sqrt(number of keys)", [](const Shape& s) { return std::sqrt(real(s.keys())); }),
         divides_by("sqrt(d_h) / ln 2, as by exp2 without log2(e),",
-                   [](const Shape& s) { return std::sqrt(real(s.head_width)) / M_LN2; })}},
+                   [](const Shape& s) { return std::sqrt(real(s.head_width)) / M_LN2; }),
+        divides_by("sqrt(d_h)", [](const Shape& s) { return std::sqrt(real(s.head_width)); })}},
       {"residual-missing", {residual(kLatents, 0, "the latents are not added back")}},
       {"residual-wrong",
        {residual(kLatents, 2, "the latents are added twice"),
@@ -145,10 +162,11 @@ std::vector<Mistake> wiring_mistakes() {
       {"kv-swapped",
        {rewrites([](Case& c) { std::swap(c.wk, c.wv); }, "keys come from Wv and values from Wk; swap them")}},
       {"weight-wrong",
-       {rewrites([](Case& c) { std::swap(c.wq, c.wk); }, "queries come from Wk and keys from Wq; swap them"),
+       {if_alike(rewrites([](Case& c) { std::swap(c.wq, c.wk); },
+                          "queries come from Wk and keys from Wq; swap them")),
         rewrites([](Case& c) { c.wv = c.wk; }, "values come from Wk; they need Wv"),
         rewrites([](Case& c) { c.wk = c.wv; }, "keys come from Wv; they need Wk"),
-        rewrites([](Case& c) { c.wk = c.wq; }, "keys come from Wq; they need Wk")}},
+        if_alike(rewrites([](Case& c) { c.wk = c.wq; }, "keys come from Wq; they need Wk"))}},
       {"projection-missing",
        {if_square(rewrites([](Case& c) { c.wo = identity_like(c.wo); },
                            "the joined heads are not multiplied by Wo")),

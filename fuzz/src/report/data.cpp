@@ -40,18 +40,26 @@ std::string to_json(const Report& report) {
   const Coverage coverage = report.coverage.value_or(Coverage());
   const auto or_null = [](const auto& value) { return value ? Json(*value) : Json(); };
   Json shapes = Json::array();
-  std::set<std::array<size_t, 5>> seen;
+  std::set<std::string> seen;
   for (const CaseResult& result : report.cases) {
-    const auto [latents, feats, width, heads, head_width] = result.shape;
-    if (!seen.insert({latents, feats, width, heads, head_width}).second) continue;
-    shapes.push_back(
-        {{"latents", latents}, {"feats", feats}, {"d", width}, {"heads", heads}, {"head_width", head_width}});
+    const Shape& s = result.shape;
+    if (!seen.insert(describe(s)).second) continue;
+    Json shape{{"latents", s.latents},
+               {"feats", s.feats},
+               {"d", s.width},
+               {"heads", s.heads},
+               {"head_width", s.head_width}};
+    if (s.batch > 0) shape["batch"] = s.batch;
+    if (s.group > 1) shape["key_heads"] = s.key_heads();
+    if (s.other_width > 0) shape["feats_width"] = s.other_width;
+    shapes.push_back(shape);
   }
   const Json json{{"verdict", to_string(report.verdict)},
                   {"subject", report.subject},
                   {"dtype", report.contract.dtype ? Json(traits(*report.contract.dtype).name) : Json()},
                   {"compute", report.contract.compute ? Json(traits(*report.contract.compute).name) : Json()},
                   {"rounded", report.contract.is_rounded()},
+                  {"options", report.options.names()},
                   {"seed", or_null(report.seed)},
                   {"cases", report.cases.size()},
                   {"failed", report.failures()},

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <set>
 
+#include "resampler/case_file.hpp"
 #include "resampler/report.hpp"
 #include "resampler/text.hpp"
 
@@ -76,6 +77,7 @@ std::string faults_text(const Coverage& coverage) {
 
 std::string coverage_text(const Report& report) {
   std::string text = sizes_text(*report.coverage);
+  if (!report.options.empty()) text += fmt::format("Options: {}.\n", fmt::join(report.options.names(), ", "));
   std::set<std::string_view> families;
   for (const CaseResult& result : report.cases) families.insert(result.family);
   if (!families.contains("file")) {
@@ -146,11 +148,14 @@ std::string last_lines(std::string_view text, size_t count) {
 std::string counterexample_text(const Counterexample& example) {
   const Shape shape = example.arguments.shape();
   std::string text = fmt::format("Smallest failing case ({}), from {}:\n", describe(shape), example.origin);
-  for (size_t m = 0; m < kMatrixNames.size() && shape.numbers() <= 100; ++m) {
-    text += fmt::format("  {:<7} = {}\n", kMatrixNames[m], format_matrix(*example.arguments.matrices()[m]));
+  if (shape.numbers() <= 100) {
+    for (const size_t index : example.arguments.given())
+      text += fmt::format("  {:<7} = {}\n", kTensors[index].name, format_tensor(example.arguments, index));
+    for (const auto& [key, json] : settings_of(example.arguments))
+      text += fmt::format("  {:<7} = {}\n", key, json);
   }
   text += line("It " + example.failure + ".") + last_lines(with_short_message(example.detail), 12);
-  if (example.got.rows() == shape.latents && example.got.cols() == shape.width) {
+  if (example.got.rows() == shape.rows() && example.got.cols() == shape.width) {
     text += side_by_side(example.expected, example.got);
   }
   return text;

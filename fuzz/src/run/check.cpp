@@ -1,7 +1,8 @@
 #include "resampler/check.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include "cases/block.hpp"
 #include "cases/demand.hpp"
 #include "diagnose/history.hpp"
 #include "resampler/proven.hpp"
@@ -19,13 +20,20 @@ Case read_only_case(const CheckOptions& options) {
   const Case stored =
       read_case(*options.only_case, one_head_count ? std::optional(limits.heads->least()) : std::nullopt)
           .arguments;
-  const Shape shape = stored.shape();
   return naming_file(*options.only_case, [&] {
+    const std::optional<Case> sent = as_block(stored, limits.block);
+    if (!sent) {
+      throw InputError(fmt::format(
+          "is not a case of --block {}: its options are [{}], and eps and a given scale must agree too",
+          fmt::join(limits.block.features.names(), ","),
+          fmt::join(Problem(stored).features().names(), ", ")));
+    }
+    const Shape shape = sent->shape();
     if (!admitting(limits, shape).allows(shape)) {
       throw InputError(
           fmt::format("is outside the shape limits ({}), so no case would run", describe(shape)));
     }
-    const auto held = held_by(options.suite.contract.storage(), stored);
+    const auto held = held_by(options.suite.contract.storage(), *sent);
     if (!held) throw InputError("has numbers too large for the dtype");
     return *held;
   });
@@ -98,6 +106,7 @@ Report check(const Implementation& subject, const CheckOptions& options) {
   if (options.goldens && (options.only_case || options.suite.cases)) {
     throw InputError("--golden runs every file in the folder, so it takes neither --case nor --cases");
   }
+  options.suite.limits.validate();
   const Implementation implementation = recovering(subject);
   const Contract& contract = options.suite.contract;
   Tally tally(implementation.name, contract, options.suite.limits);

@@ -16,13 +16,13 @@ namespace fs = std::filesystem;
 
 std::shared_ptr<Trial> trial_for(const std::string& name, Case arguments, const Contract& contract) {
   const double largest = traits(contract.storage()).largest();
-  for (size_t m = 0; m < kMatrixNames.size(); ++m) {
+  for (const size_t index : arguments.given()) {
     const auto overflows = [&](double x) {
       return std::abs(x) > largest && std::isinf(rounded_to(contract.storage(), x));
     };
-    if (std::ranges::none_of(arguments.matrices()[m]->cells(), overflows)) continue;
-    throw InputError(
-        fmt::format("{}: has numbers too large for {}", kMatrixNames[m], traits(contract.storage()).name));
+    if (std::ranges::none_of(arguments.tensor(index).cells(), overflows)) continue;
+    throw InputError(fmt::format("{}: has numbers too large for {}", kTensors[index].name,
+                                 traits(contract.storage()).name));
   }
   auto trial = std::make_shared<Trial>(name, std::move(arguments), contract);
   if (contract.is_rounded()) {
@@ -33,12 +33,12 @@ std::shared_ptr<Trial> trial_for(const std::string& name, Case arguments, const 
   return trial;
 }
 
-Reply saved_reply(const Path& file) {
+Reply saved_reply(const Path& file, const Shape& shape) {
   if (file != "-" && !fs::exists(file)) {
     return {Reply::kNoOutput, {}, fmt::format("has no output: {} is missing", file.string())};
   }
   try {
-    return {Reply::kOutput, read_output(file)};
+    return reply_with(read_output(file), shape, true);
   } catch (const NotAMatrix& error) {
     return {Reply::kNoOutput,
             {},
@@ -83,7 +83,7 @@ Report compare(const Path& cases, const Path& outputs, const Contract& contract,
       checkpoint({"cases", i, pairs.size()});
       const Path& file = pairs[i].first;
       Case arguments = read_case(file, heads).arguments;
-      Reply reply = saved_reply(pairs[i].second);
+      Reply reply = saved_reply(pairs[i].second, arguments.shape());
       const auto trial =
           naming_file(file, [&] { return trial_for(file.string(), std::move(arguments), tried); });
       trial->receive(std::move(reply));

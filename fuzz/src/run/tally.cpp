@@ -15,6 +15,19 @@ Outcome outcome_of(const Trial& trial, std::string_view family) {
   return {trial.shape, family, trial.symptom(), lowest, highest};
 }
 
+/// Not a mask that hides nothing, zeros that are added, or a batch of one.
+Features options_at_work(const Case& arguments) {
+  Arguments<MatrixView> at_work = *Problem(arguments);
+  for (const size_t index : arguments.given()) {
+    const auto& kind = kTensors[index];
+    const auto cells = arguments.tensor(index).cells();
+    const bool is_neutral = std::ranges::count(cells, kind.neutral()) == std::ssize(cells);
+    if (is_neutral && (kind.role == Role::kMask || kind.role == Role::kAddend)) at_work.tensor(index) = {};
+  }
+  if (arguments.spec.batch.size() == 1) at_work.spec.batch = {};
+  return Problem(at_work).features();
+}
+
 size_t numbers(const std::shared_ptr<const Trial>& trial) { return trial->shape.numbers(); }
 
 /// In order of size, while the cases hold at most this many numbers.
@@ -60,6 +73,7 @@ void Tally::add(const std::shared_ptr<const Trial>& trial, std::string_view fami
     return;
   }
   outcomes_.push_back(outcome_of(*trial, family));
+  report_.options.bits |= options_at_work(trial->arguments).bits;
   const size_t alike = ++counts_[{family, trial->symptom()}];
   const bool varied = alike <= (family == "golden" || family == "file" ? 12 : 3);
   if (trial->failed()) {
@@ -116,7 +130,7 @@ Report Tally::failed(const Diagnosis& diagnosis, const Trial& shown) const {
   Report report = report_;
   report.verdict = Verdict::kFail;
   for (const auto& cause : diagnosis.causes) {
-    report.findings.push_back({cause.name, cause.explain(shown.shape)});
+    report.findings.push_back({cause.name, cause.explain(shown.arguments)});
   }
   report.notes = diagnosis.notes;
   if (report.findings.empty() || diagnosis.is_partial) {

@@ -2,8 +2,9 @@
 
 #include <cmath>
 
-#include "cases/families.hpp"
+#include "cases/block.hpp"
 #include "cases/shrink.hpp"
+#include "cases/suite.hpp"
 #include "resampler/case_file.hpp"
 #include "resampler/execution.hpp"
 #include "resampler/properties.hpp"
@@ -18,7 +19,7 @@ double power_of_ten(Draw& draw, size_t least, size_t most) {
 
 /// Two huge columns of the feats that the weights cancel.
 void cancel(Case& c, Draw& draw) {
-  const size_t last = c.latents.cols() - 1;
+  const size_t last = c.feats.cols() - 1;
   if (last == 0) return;
   const double size = power_of_ten(draw, 3, draw.one_in(8) ? 40 : 9);
   for (size_t row = 0; row < c.feats.rows(); ++row) c.feats(row, last) = -(c.feats(row, 0) *= size);
@@ -84,19 +85,71 @@ rc::Gen<size_t> arbitrary_size(const Sizes& sizes, size_t usual_most) {
                                          {1, rc::gen::inRange(sizes.least(), sizes.most() + 1)}});
 }
 
-rc::Gen<Recipe> arbitrary_recipe() {
-  const auto family = rc::gen::map(rc::gen::inRange<size_t>(0, all_families().size()),
-                                   [](size_t index) { return &all_families()[index]; });
+rc::Gen<Recipe> arbitrary_recipe(const BlockChoice& block) {
+  const auto families = all_families(block.features);
+  const auto family = rc::gen::map(rc::gen::inRange<size_t>(0, families.size()),
+                                   [=](size_t index) { return &families[index]; });
   const auto seed = rc::gen::arbitrary<std::uint64_t>();
   return rc::gen::construct<Recipe>(arbitrary_shape(), family, rc::gen::inRange<size_t>(0, 60), seed, seed,
-                                    seed);
+                                    seed, rc::gen::just(block));
 }
 
-LabelledCase make_case(const Recipe& recipe, Dtype dtype, const Twist& twist) {
-  LabelledCase labelled{recipe.make(dtype), recipe.family->name, twist.name};
+/// Each feature is in three blocks of eight.
+rc::Gen<BlockChoice> arbitrary_block() {
+  const auto bits = rc::gen::inRange(0U, 1U << kFeatureNames.size());
+  const auto eps = rc::gen::weightedElement<double>({{4, kDefaultEps}, {1, 1e-12}, {1, 1e-40}, {1, 3}});
+  const auto scale =
+      rc::gen::weightedElement<std::optional<double>>({{4, std::nullopt}, {1, -0.3}, {1, 0}, {1, 1e9}});
+  return rc::gen::apply(
+      [](unsigned a, unsigned b, unsigned c, double eps, std::optional<double> scale) {
+        Features features{a & (b | c)};
+        features.add(Feature::kFeatsOnly, features.has(Feature::kFeatsWidth));
+        return BlockChoice{features, features.has(Feature::kScale) ? scale : std::nullopt, eps};
+      },
+      bits, bits, bits, eps, scale);
+}
+
+/// What `check` never sends, but users do: some tensors of a feature without the others, and latents or a
+/// mask that serve a whole batch.
+void thin_out(Case& c, Draw& draw) {
+  if (draw.one_in(2)) return;
+  for (size_t index = 0; index < kTensorCount; ++index) {
+    const auto& kind = kTensors[index];
+    if (const size_t items = c.items_of(index); items > 0 && kind.member != &Case::feats && draw.one_in(2)) {
+      c.tensor(index) = take_rows(c.tensor(index), index_range(0, c.tensor(index).rows() / items));
+      c.spec.batch.*kind.items = draw.between(0, 1);
+    }
+    const bool is_orphan = kind.role == Role::kNormBias && !c.has(index - 1);
+    if (is_orphan || (kind.feature && kind.role != Role::kMask && draw.one_in(3))) c.tensor(index) = {};
+  }
+}
+
+LabelledCase make_case(Recipe recipe, Dtype dtype, const Twist& twist) {
   Draw draw(recipe.detail_seed, Draw::kTwists);
+  ShapeLimits limits = quick_limits();
+  limits.block = recipe.block;
+  if (recipe.block.features.has(Feature::kFeatsOnly))
+    recipe.shape.feats = std::max<size_t>(recipe.shape.feats, 1);
+  recipe.shape = with_block_sizes(recipe.shape, limits, 3, draw);
+  LabelledCase labelled{recipe.make(dtype), recipe.family->name, twist.name};
+  if (!recipe.block.features.empty()) thin_out(labelled.arguments, draw);
   twist.apply(labelled.arguments, draw);
   return labelled;
+}
+
+rc::Gen<LabelledCase> cases_of(const rc::Gen<Recipe>& recipes) {
+  const auto dtype = rc::gen::weightedElement<Dtype>({{3, Dtype::kFloat64}, {1, Dtype::kBfloat16}});
+  const auto twist = rc::gen::oneOf(rc::gen::just(kNoTwist), rc::gen::elementOf(kTwists));
+  // Shrinking a recipe would draw all the values anew, so the case itself is shrunk.
+  const auto whole =
+      rc::gen::resize(rc::kNominalSize, rc::gen::noShrink(rc::gen::apply(make_case, recipes, dtype, twist)));
+  return rc::gen::shrink(whole, [](const LabelledCase& parent) {
+    return rc::seq::map(
+        simpler_cases(parent.arguments, admitting(quick_limits(), parent.arguments.shape()), Dtype::kFloat64),
+        [family = parent.family, twist = parent.twist](Case simpler) {
+          return LabelledCase{std::move(simpler), family, twist};
+        });
+  });
 }
 
 }  // namespace
@@ -119,18 +172,10 @@ rc::Gen<Shape> arbitrary_shape() {
       [](const Shape& shape) { return multiply_adds(shape, Order::kDirect) <= kMostWork; });
 }
 
-rc::Gen<LabelledCase> arbitrary_labelled_case() {
-  const auto dtype = rc::gen::weightedElement<Dtype>({{3, Dtype::kFloat64}, {1, Dtype::kBfloat16}});
-  const auto twist = rc::gen::oneOf(rc::gen::just(kNoTwist), rc::gen::elementOf(kTwists));
-  // Shrinking a recipe would draw all the values anew, so the case itself is shrunk.
-  const auto whole = rc::gen::resize(
-      rc::kNominalSize, rc::gen::noShrink(rc::gen::apply(make_case, arbitrary_recipe(), dtype, twist)));
-  return rc::gen::shrink(whole, [](const LabelledCase& parent) {
-    return rc::seq::map(simpler_cases(parent.arguments, quick_limits(), Dtype::kFloat64),
-                        [family = parent.family, twist = parent.twist](Case simpler) {
-                          return LabelledCase{std::move(simpler), family, twist};
-                        });
-  });
+rc::Gen<LabelledCase> arbitrary_labelled_case() { return cases_of(arbitrary_recipe({})); }
+
+rc::Gen<LabelledCase> arbitrary_case_with_options() {
+  return cases_of(rc::gen::mapcat(arbitrary_block(), arbitrary_recipe));
 }
 
 rc::Gen<Case> arbitrary_case() {
@@ -141,8 +186,7 @@ rc::Gen<Case> arbitrary_case() {
 // Driven by hand: rc::check swallows exceptions, cannot bound shrinking, and obeys a stray RC_PARAMS.
 std::optional<FuzzFailure> find_failure(std::uint64_t seed, size_t cases,
                                         const std::function<std::string(const Case&, size_t)>& property,
-                                        Distribution* distribution) {
-  const rc::Gen<LabelledCase> generator = arbitrary_labelled_case();
+                                        Distribution* distribution, const rc::Gen<LabelledCase>& generator) {
   rc::Random random(seed);
   for (size_t index = 0; index < cases; ++index) {
     checkpoint({"cases", index, cases});
@@ -152,7 +196,8 @@ std::optional<FuzzFailure> find_failure(std::uint64_t seed, size_t cases,
     }
     if (property(candidate.arguments, index).empty()) continue;
     const Case smallest = minimise(
-        shrinkable(candidate.arguments, quick_limits(), Dtype::kFloat64),
+        shrinkable(candidate.arguments, admitting(quick_limits(), candidate.arguments.shape()),
+                   Dtype::kFloat64),
         [&](const Case& c) { return !property(c, index).empty(); },
         std::chrono::steady_clock::now() + std::chrono::seconds(20));
     return FuzzFailure{index, smallest, property(smallest, index)};

@@ -1,15 +1,16 @@
 #include "resampler/properties.hpp"
 
 #include <fmt/format.h>
+#include <rapidcheck.h>
 
 #include <algorithm>
 #include <cmath>
 
-#include "cases/draw.hpp"
 #include "resampler/exact.hpp"
 #include "resampler/proven.hpp"
 #include "resampler/reference.hpp"
 #include "resampler/simd.hpp"
+#include "selftest/intervals.hpp"
 
 namespace resampler {
 namespace {
@@ -17,21 +18,6 @@ namespace {
 constexpr std::array kOrders{Order::kDirect, Order::kReordered};
 
 bool is_known(const Interval& x) { return std::isfinite(x.hi + x.lo + x.radius); }
-
-/// The first entry where the two intervals are apart.
-std::string find_gap(const Enclosure& got, const Enclosure& truth) {
-  if (got.rows() != truth.rows() || got.cols() != truth.cols()) return "the output has the wrong shape";
-  for (size_t i = 0; i < got.cells().size(); ++i) {
-    const Interval a = got.cells()[i];
-    const Interval b = truth.cells()[i];
-    if (!is_known(b) || !std::isfinite(a.radius)) continue;
-    const double gap = std::abs((a.hi - b.hi) + (a.lo - b.lo));
-    if (gap <= a.radius + b.radius) continue;
-    return fmt::format("output[{}][{}] is {}, not {}: off by {:.3g}, where the bound is {:.3g}",
-                       i / got.cols(), i % got.cols(), a.hi, b.hi, gap, a.radius + b.radius);
-  }
-  return {};
-}
 
 /// The radius of plain double arithmetic in the less accurate order; infinite on overflow.
 Enclosure plain_radii(const Case& arguments) {
@@ -45,34 +31,14 @@ Enclosure plain_radii(const Case& arguments) {
       enclose_fast_forward(arguments, {Order::kReordered}));
 }
 
-/// An output with that radius.
-Enclosure bounded(const Forward& forward, const Case& arguments) {
-  const Enclosure radii = plain_radii(arguments);
-  if (!std::ranges::all_of(radii.cells(), is_known)) {
-    return entrywise([](const Interval&) { return Interval{0, 0, HUGE_VAL}; }, radii);
-  }
-  const Matrix output = forward(arguments);
-  if (output.rows() != radii.rows() || output.cols() != radii.cols()) return {};
-  return entrywise([](double x, const Interval& r) { return Interval{x, 0, r.radius}; }, output, radii);
-}
-
-Enclosure exactly(const Matrix& values) {
-  return entrywise([](double x) { return Interval{x}; }, values);
-}
-
-/// Rotates rows by `shift`.
-template <class G>
-G rotated(const G& grid, size_t shift) {
-  return tabulate(grid.rows(), grid.cols(),
-                  [&](size_t i, size_t j) { return grid((i + shift) % grid.rows(), j); });
-}
-
 /// Nothing for a refusal, which the engines must share too.
 template <class F>
 std::optional<Answer> attempt(F engine) {
   try {
     return engine();
   } catch (const InputError&) {
+    return std::nullopt;
+  } catch (const Undecided&) {
     return std::nullopt;
   }
 }
@@ -102,6 +68,30 @@ std::string check_intervals(const Case& arguments, FastOptions options, const En
 
 }  // namespace
 
+std::string find_gap(const Enclosure& got, const Enclosure& truth) {
+  if (got.rows() != truth.rows() || got.cols() != truth.cols()) return "the output has the wrong shape";
+  for (size_t i = 0; i < got.cells().size(); ++i) {
+    const Interval a = got.cells()[i];
+    const Interval b = truth.cells()[i];
+    if (!is_known(b) || !std::isfinite(a.radius)) continue;
+    const double gap = std::abs((a.hi - b.hi) + (a.lo - b.lo));
+    if (gap <= a.radius + b.radius) continue;
+    return fmt::format("output[{}][{}] is {}, not {}: off by {:.3g}, where the bound is {:.3g}",
+                       i / got.cols(), i % got.cols(), a.hi, b.hi, gap, a.radius + b.radius);
+  }
+  return {};
+}
+
+Enclosure bounded(const Forward& forward, const Case& arguments) {
+  const Enclosure radii = plain_radii(arguments);
+  if (!std::ranges::all_of(radii.cells(), is_known)) {
+    return entrywise([](const Interval&) { return Interval{0, 0, HUGE_VAL}; }, radii);
+  }
+  const Matrix output = forward(arguments);
+  if (output.rows() != radii.rows() || output.cols() != radii.cols()) return {};
+  return entrywise([](double x, const Interval& r) { return Interval{x, 0, r.radius}; }, output, radii);
+}
+
 std::map<std::string, std::string> labels_of(const LabelledCase& labelled) {
   const Shape shape = labelled.arguments.shape();
   const auto band = [](size_t size) {
@@ -113,6 +103,7 @@ std::map<std::string, std::string> labels_of(const LabelledCase& labelled) {
           {"heads", std::to_string(shape.heads)},
           {"head width", band(shape.head_width)},
           {"weights", shape.width == shape.inner() ? "square" : "not square"},
+          {"options", band(Problem(labelled.arguments).features().names().size())},
           {"family", std::string(labelled.family)},
           {"twist", std::string(labelled.twist)},
           {"bound", is_bounded ? "finite" : "infinite"}};
@@ -122,36 +113,10 @@ std::string agrees_with_reference(const Forward& forward, const Case& arguments)
   return find_gap(bounded(forward, arguments), reference_enclosure(arguments));
 }
 
-std::string obeys_laws(const Forward& forward, const Case& arguments, bool rounded) {
-  const auto evaluate = [&](const Case& c) { return rounded ? exactly(forward(c)) : bounded(forward, c); };
-  const Enclosure original = evaluate(arguments);
-  if (original.rows() != arguments.latents.rows()) return "the output has the wrong shape";
-  const size_t head_width = arguments.shape().head_width;
-  std::array<Case, 4> changed{arguments, arguments, arguments, arguments};
-  changed[0].feats = rotated(arguments.feats, 1);
-  changed[1].latents = rotated(arguments.latents, 1);
-  for (Matrix* w : {&changed[2].wq, &changed[2].wk, &changed[2].wv}) {
-    *w = transposed(rotated(transposed(*w), head_width));
-  }
-  changed[2].wo = rotated(arguments.wo, head_width);
-  scale(changed[3].wo, 0);
-  const std::array<std::pair<const char*, Enclosure>, 4> laws{
-      {{"the order of feats is irrelevant", original},
-       {"permuting latents permutes rows", rotated(original, 1)},
-       {"permuting heads changes nothing", original},
-       {"Wo = 0 returns the latents",
-        exactly(rounded ? round_exactly(arguments.latents).values : arguments.latents)}}};
-  for (size_t i = 0; i < laws.size(); ++i) {
-    const std::string gap = find_gap(evaluate(changed[i]), laws[i].second);
-    if (!gap.empty()) return fmt::format("breaks the law that {}: {}", laws[i].first, gap);
-  }
-  return {};
-}
-
 std::string engines_agree(const Case& arguments, size_t key_block) {
   const Enclosure truth = reference_enclosure(arguments);
   const auto answer = attempt([&] { return reference_answer(arguments); });
-  Enclosure exact(truth.rows(), truth.cols());
+  Enclosure exact(truth.rows(), truth.cols(), {0, 0, HUGE_VAL});
   enclose_exactly(
       arguments, [](Entry) { return true; }, exact, matrix_product);
   if (const std::string gap = find_gap(exact, truth); !gap.empty())
@@ -184,7 +149,7 @@ std::optional<FuzzFailure> fuzz_engines(std::uint64_t seed, size_t cases, Distri
         return failure.empty() ? obeys_laws([](const Case& c) { return fast_forward(c); }, arguments)
                                : failure;
       },
-      distribution);
+      distribution, rc::gen::oneOf(arbitrary_labelled_case(), arbitrary_case_with_options()));
 }
 
 }  // namespace resampler

@@ -20,11 +20,11 @@ constexpr const char* kRunner =
 /// Importing a large library must not count against a short time-out.
 constexpr double kLeastImportTime = 10;
 
-size_t longest_reply(const Shape& shape) { return (1 << 20) + 128 * shape.latents * shape.width; }
+size_t longest_reply(const Shape& shape) { return (1 << 20) + 128 * shape.rows() * shape.width; }
 
-Reply parse_reply(std::string_view line) {
+Reply parse_reply(std::string_view line, const Shape& shape) {
   try {
-    return {Reply::kOutput, parse_json_output(line)};
+    return reply_with(parse_json_output(line), shape);
   } catch (const NotAMatrix& error) {
     return {Reply::kNoOutput, {}, fmt::format("returned something other than a matrix: {}", error.what())};
   } catch (const InputError&) {
@@ -78,15 +78,18 @@ struct Connection {
 
 /// See runner.py.
 std::string runner_request(const Case& arguments) {
-  const Shape s = arguments.shape();
-  std::string request = fmt::format("{} {} {} {} {}\n", s.latents, s.feats, s.width, s.inner(), s.heads);
+  nlohmann::ordered_json header{{"num_heads", arguments.num_heads}};
+  for (const size_t index : arguments.given())
+    header["shapes"][std::string(kTensors[index].name)] = array_shape(arguments, index);
+  for (const auto& [key, json] : settings_of(arguments)) header[key] = nlohmann::ordered_json::parse(json);
+  std::string request = header.dump() + "\n";
   const auto append = [&](const auto& items) {
     request.append(reinterpret_cast<const char*>(items.data()), std::span(items).size_bytes());
   };
   const auto is_set = [](double x) { return std::bit_cast<std::uint64_t>(x) != 0; };
-  for (const Matrix* matrix : arguments.matrices()) {
+  for (const size_t index : arguments.given()) {
     constexpr size_t kSparse = 8;  // Arbitrary: Python is far slower to set an entry than to convert one.
-    const auto cells = matrix->cells();
+    const auto cells = arguments.tensor(index).cells();
     const auto count = static_cast<size_t>(std::ranges::count_if(cells, is_set));
     if (count * kSparse >= cells.size()) {
       request += "dense\n";
@@ -115,17 +118,17 @@ std::string_view take_word(std::string_view& line) {
 }
 
 /// See runner.py.
-Reply parse_runner_reply(std::string_view line, const Path& file) {
+Reply parse_runner_reply(std::string_view line, const Shape& shape, const Path& file) {
   const std::string_view whole = line;
   const std::string_view word = take_word(line);
   if (word == "ready") return {};
   if (word == "output") {
     const std::string_view changed = take_word(line);
-    Reply reply = parse_reply(line);
+    Reply reply = parse_reply(line, shape);
     if (changed != "-") reply.changed_arguments = changed;
     return reply;
   }
-  if (word != "usage" && word != "raised") return parse_reply(whole);
+  if (word != "usage" && word != "raised") return parse_reply(whole, shape);
   const auto parsed = nlohmann::json::parse(line, nullptr, false);
   const std::string text = parsed.is_string() ? parsed.get<std::string>() : std::string(line);
   if (word == "usage") throw InputError(fmt::format("{}: {}", file.string(), text));
@@ -134,12 +137,24 @@ Reply parse_runner_reply(std::string_view line, const Path& file) {
 
 }  // namespace
 
+std::string wrong_shape(MatrixView output, size_t items, const Shape& shape) {
+  return fmt::format("returned the wrong shape: {} instead of {}", shape_text(output, items),
+                     shape_text(MatrixView(nullptr, shape.rows(), shape.width), shape.batch));
+}
+
+Reply reply_with(Stack output, const Shape& shape, bool is_lenient) {
+  const bool is_one_item = output.items <= 1 && shape.batch <= 1;
+  if (output.items == shape.batch || (is_lenient && is_one_item))
+    return {Reply::kOutput, std::move(output.values)};
+  return {Reply::kNoOutput, {}, wrong_shape(output.values, output.items, shape)};
+}
+
 Implementation command_implementation(const std::vector<std::string>& command, double timeout) {
   if (command.empty()) throw InputError("the command is empty");
   const auto connection = std::make_shared<Connection>(Connection{command});
   const auto run = [=](const Case& arguments) {
     return connection->ask(format_case_line(arguments), longest_reply(arguments.shape()), timeout,
-                           parse_reply);
+                           [&](std::string_view line) { return parse_reply(line, arguments.shape()); });
   };
   std::vector<std::string> words{"--"};
   words.insert(words.end(), command.begin(), command.end());
@@ -151,7 +166,9 @@ Implementation python_implementation(const Path& file, const std::string& interp
   const auto connection =
       std::make_shared<Connection>(Connection{{interpreter, "-c", kRunner, file.string()}});
   const auto run = [=](const Case& arguments) {
-    const auto parse = [&](std::string_view line) { return parse_runner_reply(line, file); };
+    const auto parse = [&](std::string_view line) {
+      return parse_runner_reply(line, arguments.shape(), file);
+    };
     const size_t longest = longest_reply(arguments.shape());
     if (!connection->process) {
       Reply loaded = connection->ask({}, longest, std::max(timeout, kLeastImportTime), parse);

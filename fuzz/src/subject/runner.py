@@ -1,9 +1,9 @@
 """Runs a solution file for `resampler-oracle check`, with the standard library alone.
 
-A request is a line "latents feats d inner heads" and then the six matrices. Each is a line "dense" and its
-raw doubles, or a line with a count, and that many 64-bit places and doubles among zeros. A reply is a line
-"ready", "usage TEXT", "raised TRACEBACK" or "output CHANGED JSON", where CHANGED names the arguments that the
-solution changed, or is "-".
+A request is a line of JSON with num_heads, any settings, and "shapes" by the tensors' names. The tensors
+follow in that order. Each is a line "dense" and its raw doubles, or a line with a count, and that many 64-bit
+places and doubles among zeros. A reply is a line "ready", "usage TEXT", "raised TRACEBACK" or
+"output CHANGED JSON", where CHANGED names the arguments that the solution changed, or is "-".
 """
 
 import sys
@@ -20,8 +20,9 @@ import traceback
 import types
 from array import array
 from io import BufferedReader
+from typing import Any
 
-NAMES = ("latents", "feats", "Wq", "Wk", "Wv", "Wo")
+BY_POSITION = 6
 
 
 def plain(value: object) -> object:
@@ -35,12 +36,26 @@ def read_matrix(requests: BufferedReader, rows: int, cols: int) -> "list[list[fl
     count = requests.readline()
     if count == b"dense\n":
         flat = array("d", requests.read(8 * rows * cols))
-        return [flat[start : start + cols].tolist() for start in range(0, len(flat), cols)]
+        return [flat[row * cols : (row + 1) * cols].tolist() for row in range(rows)]
     matrix = [[0.0] * cols for _ in range(rows)]
     places = array("Q", requests.read(8 * int(count)))
     for i, value in enumerate(array("d", requests.read(8 * int(count)))):
         matrix[places[i] // cols][places[i] % cols] = value
     return matrix
+
+
+def read_tensor(requests: BufferedReader, name: str, shape: "list[int]") -> "list[Any]":
+    items, height, cols = [1, 1, *shape][-3:]
+    rows: list[Any] = read_matrix(requests, items * height, cols)
+    if name == "mask":
+        rows = [[x != 0 for x in row] for row in rows]
+    if len(shape) == 3:
+        return [rows[item * height : (item + 1) * height] for item in range(items)]
+    return rows if len(shape) == 2 else list(rows[0])
+
+
+def copied(tensor: "list[Any]") -> "list[Any]":
+    return [copied(part) for part in tensor] if tensor and isinstance(tensor[0], list) else tensor[:]
 
 
 def raised() -> str:
@@ -87,7 +102,7 @@ def load(path: str) -> types.ModuleType:
     return module
 
 
-def differs(argument: "list[list[float]]", original: "list[list[float]]") -> bool:
+def differs(argument: "list[Any]", original: "list[Any]") -> bool:
     try:
         return argument != original
     except ValueError:  # Its rows were replaced by arrays.
@@ -115,16 +130,19 @@ def serve(path: str) -> None:
     print("ready", file=replies)
 
     for header in iter(requests.readline, b""):
-        m, n, d, inner, heads = map(int, header.split())
-        shapes = [(m, d), (n, d), (d, inner), (d, inner), (d, inner), (inner, d)]
+        settings = json.loads(header)
+        shapes, heads = settings.pop("shapes"), settings.pop("num_heads")
         collecting = gc.isenabled()
         gc.disable()  # It would walk the new lists again and again.
-        originals = [read_matrix(requests, rows, cols) for rows, cols in shapes]
-        arguments = [[row[:] for row in matrix] for matrix in originals]
+        originals = {name: read_tensor(requests, name, shape) for name, shape in shapes.items()}
+        tensors = {name: copied(tensor) for name, tensor in originals.items()}
+        options = dict(list(tensors.items())[BY_POSITION:])
         if collecting:
             gc.enable()
         try:
-            result = module.resampler_forward(*arguments, heads)
+            result = module.resampler_forward(
+                *list(tensors.values())[:BY_POSITION], heads, **options, **settings
+            )
         except BaseException:
             print(raised(), file=replies)
             continue
@@ -132,7 +150,7 @@ def serve(path: str) -> None:
             text = json.dumps(result, default=plain)
         except (TypeError, ValueError, RecursionError):
             text = json.dumps(f"a {type(result).__name__} that does not hold plain numbers")
-        changed = [NAMES[i] for i in range(len(NAMES)) if differs(arguments[i], originals[i])]
+        changed = [name for name in tensors if differs(tensors[name], originals[name])]
         print("output", ",".join(changed) or "-", text, file=replies)
 
 

@@ -10,11 +10,17 @@ namespace resampler {
 /// The shortest text that reads back as the same double, always with a point or an exponent: 2.0, 1e-05.
 std::string format_number(double value);
 
-/// [[1.0, 0.5], [0.0, 2.0]], as Python prints it.
-std::string format_matrix(MatrixView matrix);
+enum class Lines {
+  kOne,      ///< [[1.0, 0.5], [0.0, 2.0]], as Python prints it.
+  kEachRow,  ///< As the value of a key in a file.
+};
 
-/// One row to a line, as the value of a key in a file.
-std::string format_rows(MatrixView matrix);
+/// Nested lists of this shape.
+std::string format_array(std::span<const double> cells, std::span<const size_t> shape, Lines lines,
+                         bool as_booleans = false);
+
+/// With `items`, under a leading axis of that length.
+std::string format_matrix(MatrixView matrix, size_t items = 0, Lines lines = Lines::kOne);
 
 /// A JSON string. Invalid UTF-8 is replaced.
 std::string json_string(std::string_view text);

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "resampler/matrix.hpp"
+#include "resampler/problem.hpp"
 
 namespace resampler {
 
@@ -18,7 +18,10 @@ struct Entry {
   bool operator==(const Entry&) const = default;
 };
 
-/// The formula's true value, rounded once to 4 decimals.
+/// Its row and column, after its item if there is a batch.
+std::vector<size_t> indices_of(Entry entry, const Shape& shape);
+
+/// The formula's true value, rounded once to 4 decimals. A batch's items lie one under the other.
 struct Answer {
   Matrix values;            ///< The doubles nearest to the rounded decimals; never -0.0.
   std::vector<Entry> ties;  ///< Entries on a rounding boundary, rounded to even; in row-major order.
@@ -62,6 +65,15 @@ class PartialAnswer {
   Grid<std::optional<std::int64_t>> units_;
   std::vector<Entry> ties_;
 };
+
+/// Throws Undecided.
+[[noreturn]] void refuse_as_undecided(Entry entry);
+
+/// The items' answers, joined. `work` is one item's, in multiply-adds.
+Answer answer_by_item(const Problem& problem, double work,
+                      const std::function<Answer(const Problem&)>& engine);
+Enclosure enclose_by_item(const Problem& problem, double work,
+                          const std::function<Enclosure(const Problem&)>& engine);
 
 /// Rounds finite doubles exactly, as Python's round(x, 4) does.
 Answer round_exactly(MatrixView values);

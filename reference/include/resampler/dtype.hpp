@@ -38,6 +38,7 @@ Dtype parse_dtype(std::string_view name);
 /// To the nearest value of the type, ties to even; past its range, to infinity.
 void round_to(Dtype dtype, std::span<double> values);
 double rounded_to(Dtype dtype, double value);
+/// Only the tensors: eps and the scale stay as they are.
 Case rounded_to(Dtype dtype, Case unrounded);
 /// Whether rounding would change none of them.
 bool holds(Dtype dtype, std::span<const double> values);

@@ -2,7 +2,8 @@
 // boundary. Inputs are dyadic rationals, so scores and values are exact integers (`exact_matrix`, `blocks`).
 // Keys with equal scores are grouped (`ranking`), which splits an entry into a rational part and a sum of
 // exponentials (`entry`). That sum is bounded at any precision (`exponential`), or shown to vanish
-// (`series`). `trim` and `faint` are shortcuts. docs/proof.md has the argument.
+// (`series`). `linear` first takes the options out of the block, and
+// `trim` and `faint` are shortcuts. docs/proof.md has the argument.
 #pragma once
 
 #include <functional>
@@ -17,8 +18,10 @@ using Product = Matrix (*)(MatrixView, MatrixView);
 
 Matrix plain_product(MatrixView a, MatrixView b);
 
-/// Settles whatever is still open in `answer`. The inputs must be finite, and the floating-point environment
-/// the default one. Throws Undecided.
+// Both leave out the entries that a norm's square root reaches, and need finite inputs.
+
+/// Settles whatever is still open in the answer for one item. The floating-point environment must be the
+/// default one. Throws Undecided.
 void settle_exactly(const Problem& problem, PartialAnswer& answer, Product product = plain_product);
 
 /// Replaces the wanted entries by intervals of about 30 digits, whatever the scores and the cancellation.

@@ -66,12 +66,17 @@ class MatrixView {
   double operator()(size_t row, size_t col) const { return data_[row * cols_ + col]; }
   std::span<const double> row(size_t index) const { return {data_ + index * cols_, cols_}; }
   std::span<const double> cells() const { return {data_, rows_ * cols_}; }
+  MatrixView some_rows(size_t first, size_t count) const { return {data_ + first * cols_, count, cols_}; }
 
  private:
   const double* data_ = nullptr;
   size_t rows_ = 0;
   size_t cols_ = 0;
 };
+
+inline Matrix copy_of(MatrixView view) {
+  return {view.rows(), view.cols(), {view.cells().begin(), view.cells().end()}};
+}
 
 /// The grid whose entry (row, col) is `entry(row, col)`, evaluated in row-major order.
 template <class F, class T = std::decay_t<std::invoke_result_t<F, size_t, size_t>>>
@@ -113,8 +118,10 @@ auto stacked(const G& top, const G& bottom) {
 }
 
 /// Copies `block` into a larger matrix, with its first entry at (row, col).
-inline void paste(const Matrix& block, Matrix& into, size_t row, size_t col) {
-  for (size_t i = 0; i < block.rows(); ++i) std::ranges::copy(block.row(i), &into(row + i, col));
+template <class From, class T>
+void paste(const From& block, Grid<T>& into, size_t row, size_t col) {
+  for (size_t i = 0; i < block.rows(); ++i)
+    std::ranges::copy(block.row(i), into.row(row + i).subspan(col).begin());
 }
 
 /// Of the numbers' absolute values; 0 if there are none.
@@ -126,8 +133,8 @@ inline double largest_size(std::span<const double> numbers) {
 
 /// first, first + 1, ..., end - 1.
 inline std::vector<size_t> index_range(size_t first, size_t end) {
-  std::vector<size_t> indices;
-  for (size_t i = first; i < end; ++i) indices.push_back(i);
+  std::vector<size_t> indices(std::max(first, end) - first);
+  for (size_t i = 0; i < indices.size(); ++i) indices[i] = first + i;
   return indices;
 }
 

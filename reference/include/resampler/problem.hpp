@@ -1,52 +1,10 @@
 #pragma once
 
-#include <array>
-#include <string>
-#include <string_view>
+#include <functional>
 
-#include "resampler/matrix.hpp"
+#include "resampler/arguments.hpp"
 
 namespace resampler {
-
-inline constexpr size_t kMaxWidth = 16'384;
-inline constexpr size_t kMaxLatents = 8'192;
-inline constexpr size_t kMaxFeats = 1'048'576;
-
-/// The statement's names for the six matrices, in its order.
-inline constexpr std::array<std::string_view, 6> kMatrixNames{"latents", "feats", "Wq", "Wk", "Wv", "Wo"};
-
-struct Shape {
-  size_t latents = 1;
-  size_t feats = 0;
-  size_t width = 1;  ///< d
-  size_t heads = 1;
-  size_t head_width = 1;
-
-  size_t inner() const { return heads * head_width; }
-  size_t keys() const { return feats + latents; }
-  /// How many numbers the six matrices hold.
-  size_t numbers() const { return (keys() + 4 * inner()) * width; }
-  bool operator==(const Shape&) const = default;
-};
-
-std::string describe(const Shape& shape);
-
-/// The statement's arguments, unchecked.
-template <class M>
-struct Arguments {
-  M latents, feats, wq, wk, wv, wo;
-  size_t num_heads = 1;
-
-  std::array<M*, 6> matrices() { return {&latents, &feats, &wq, &wk, &wv, &wo}; }
-  std::array<const M*, 6> matrices() const { return {&latents, &feats, &wq, &wk, &wv, &wo}; }
-  Shape shape() const {
-    return {latents.rows(), feats.rows(), latents.cols(), num_heads, wq.cols() / num_heads};
-  }
-  bool operator==(const Arguments&) const = default;
-};
-
-/// Arguments that own their numbers.
-using Case = Arguments<Matrix>;
 
 /// A view of arguments whose shapes agree and are within the limits. It must not outlive them.
 class Problem {
@@ -57,7 +15,20 @@ class Problem {
 
   const Arguments<MatrixView>* operator->() const { return &arguments_; }
   const Arguments<MatrixView>& operator*() const { return arguments_; }
-  Shape shape() const { return arguments_.shape(); }
+  const Shape& shape() const { return shape_; }
+  Features features() const;
+  Case copy() const;
+
+  /// One item of a batch, without the axis. With no batch, item 0 is the problem itself.
+  Problem item(size_t index) const;
+
+  // These are for one item. Keys are rows of [feats; latents].
+  bool is_visible(size_t key) const {
+    return key >= shape_.feats || !is_given(arguments_.mask) || arguments_.mask(0, key) != 0;
+  }
+  std::vector<size_t> visible_keys() const;
+  /// [feats_pos; latents_pos] for the keys, with zeros for one that is left out; absent if both are.
+  Matrix key_positions() const;
 
   /// Throws InputError at the first NaN or infinity. This reads every number, so the double engines call it
   /// only after such a number has shown in their result.
@@ -65,12 +36,40 @@ class Problem {
 
  private:
   Arguments<MatrixView> arguments_;
+  Shape shape_;
 };
 
-/// Throws InputError if matrix `index` of kMatrixNames cannot be this large. Readers call it as they go.
-void require_within_limits(size_t index, size_t rows, size_t cols);
+/// Calls `use(item, index)` for each item, side by side where that pays, and names the item in an error.
+/// `work` is one item's, in multiply-adds.
+void for_each_item(const Problem& problem, double work,
+                   const std::function<void(const Problem&, size_t)>& use);
+
+/// How an array is held as a matrix: `items` parts, or one if that is 0, of rows x cols each.
+struct Layout {
+  size_t items = 0, rows = 0, cols = 0;
+
+  size_t all_rows() const { return std::max<size_t>(items, 1) * rows; }
+};
+
+/// For an array of this shape as tensor `index` of kTensors; without an index, as an output. Throws
+/// InputError for a wrong number of axes, or a size past the limits. Readers call it as they go.
+Layout layout_of(std::span<const size_t> shape, std::optional<size_t> index);
+
+/// The shape of the array that a given tensor stands for.
+std::vector<size_t> array_shape(const Case& arguments, size_t index);
+
+/// "(2, 3)".
+std::string shape_text(std::span<const size_t> shape);
+/// Of a matrix that holds this many items.
+std::string shape_text(MatrixView stack, size_t items);
 
 /// A head count as a file or a Python caller gives it: 2.0 is 2. Throws InputError.
 size_t to_head_count(double value);
+
+/// A matrix, or a batch of them one under the other.
+struct Stack {
+  Matrix values;
+  size_t items = 0;  ///< The length of its leading axis, or 0.
+};
 
 }  // namespace resampler

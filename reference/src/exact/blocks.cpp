@@ -39,7 +39,7 @@ std::vector<size_t> wanted_columns(Indices rows, std::vector<size_t> cols, const
   return cols;
 }
 
-/// Takes rows x to x (C W)^T, for C = [feats; latents] and one head's columns W of a weight. Scores are that
+/// Takes rows x to x (C W)^T, for the context C and one head's columns W of a weight. Scores are that
 /// for queries and Wk, and values for columns of Wo and Wv.
 class AlongKeys {
  public:
@@ -95,30 +95,30 @@ bool is_constant(const ExactMatrix& matrix, size_t rows) {
 /// values, in which they can cancel each other.
 class Heads {
  public:
-  Heads(const Problem& problem, size_t rows_to_come, Indices cols, Product product, size_t threads)
-      : problem_(problem),
-        width_(problem.shape().head_width),
+  Heads(const Linear& linear, size_t rows_to_come, Indices cols, Product product, size_t threads)
+      : linear_(linear),
+        width_(linear.head_width),
         cols_to_come_(cols.size()),
         product_(product),
         threads_(threads) {
-    for (size_t first = 0; first < problem.shape().inner(); first += width_) {
+    for (size_t first = 0; first < linear.inner(); first += width_) {
       if (!is_zero(output_weights(index_range(first, first + width_), cols)) &&
-          !is_zero(of_head(problem->wv, first)))
+          !is_zero(of_head(linear.wv, first)))
         firsts_.push_back(first);
     }
     if (firsts_.empty()) return;
-    context_ = ExactMatrix(transposed(stacked(problem->feats, problem->latents)));
+    context_ = ExactMatrix(transposed(linear.context));
     keys_ = of_each(size(), [&](size_t h) {
-      return AlongKeys(of_head(problem->wk, firsts_[h]), context_, rows_to_come, product);
+      return AlongKeys(of_head(linear.wk, firsts_[h]), context_, rows_to_come, product);
     });
   }
 
   size_t size() const { return firsts_.size(); }
 
-  /// Forms the teams for these rows of the latents, and gives each team's scores.
-  std::vector<ExactMatrix> join(const ExactMatrix& latents, size_t rows) {
+  /// Forms the teams for these rows of the queries, and gives each team's scores.
+  std::vector<ExactMatrix> join(const ExactMatrix& queries, size_t rows) {
     std::vector<ExactMatrix> scores = of_each(size(), [&](size_t h) {
-      return keys_[h](latents.times(ExactMatrix(of_head(problem_->wq, firsts_[h])), product_));
+      return keys_[h](queries.times(ExactMatrix(of_head(linear_.wq, firsts_[h])), product_));
     });
     const std::vector<size_t> leaders = leaders_of(scores, rows);
     std::vector<Team> teams;
@@ -141,7 +141,7 @@ class Heads {
     return of_each(teams_.size(), [&](size_t t) {
       ExactMatrix values = values_[t](ExactMatrix(output_weights(teams_[t].columns, cols)));
       if (!teams_[t].is_flat) return values;
-      Matrix first_key(1, problem_.shape().keys());
+      Matrix first_key(1, linear_.keys());
       first_key(0, 0) = 1;
       return values.times(ExactMatrix(first_key), product_);
     });
@@ -161,18 +161,18 @@ class Heads {
     return results;
   }
   AlongKeys values_of(const Team& team) const {
-    const Matrix wv = tabulate(problem_->wv.rows(), team.columns.size(),
-                               [&](size_t i, size_t k) { return problem_->wv(i, team.columns[k]); });
+    const Matrix wv = tabulate(linear_.wv.rows(), team.columns.size(),
+                               [&](size_t i, size_t k) { return linear_.wv(i, team.columns[k]); });
     if (!team.is_flat) return {wv, context_, cols_to_come_, product_};
-    return {wv, context_.times(ExactMatrix(Matrix(problem_.shape().keys(), 1, 1)), product_), product_};
+    return {wv, context_.times(ExactMatrix(Matrix(linear_.keys(), 1, 1)), product_), product_};
   }
   Matrix of_head(MatrixView weight, size_t first) const { return column_range(weight, first, width_); }
   Matrix output_weights(Indices rows, Indices cols) const {
     return tabulate(cols.size(), rows.size(),
-                    [&](size_t i, size_t k) { return problem_->wo(rows[k], cols[i]); });
+                    [&](size_t i, size_t k) { return linear_.wo(rows[k], cols[i]); });
   }
 
-  const Problem& problem_;
+  const Linear& linear_;
   size_t width_, cols_to_come_;
   Product product_;
   size_t threads_;
@@ -185,16 +185,17 @@ class Heads {
 
 /// How some rows attend.
 struct Attending {
-  Attending(const std::vector<ExactMatrix>& scores, size_t rows, const Shape& shape, size_t threads)
-      : softmax(scores.size(), Matrix(rows, shape.keys())) {
+  Attending(const std::vector<ExactMatrix>& scores, size_t rows, const Linear& linear, size_t threads)
+      : softmax(scores.size(), Matrix(rows, linear.keys())) {
     const int unit = common_unit(scores);
+    const size_t root_of = linear.scale ? 1 : linear.head_width;  // A given scale is in the scores.
     for (size_t i = 0; i < rows; ++i)
-      attention.emplace_back(std::vector<Ranking>(), Exponential(unit, shape.head_width));
+      attention.emplace_back(std::vector<Ranking>(), Exponential(unit, root_of));
     parallel_for(rows, threads, [&](size_t i, size_t /*worker*/) {
       std::vector<Ranking> rankings;
       rankings.reserve(scores.size());
       for (const ExactMatrix& head : scores) rankings.emplace_back(head.row(i, unit));
-      attention[i] = Attention(std::move(rankings), {unit, shape.head_width});
+      attention[i] = Attention(std::move(rankings), {unit, root_of});
       for (size_t h = 0; h < scores.size(); ++h) attention[i].write_softmax(h, softmax[h].row(i));
     });
   }
@@ -233,7 +234,7 @@ HeadValues head_values(const ExactMatrix& values, size_t row, int unit, const Ra
 
 void Block::for_each_entry(const IsWanted& is_wanted,
                            const std::function<void(Entry, const Terms&)>& use) const {
-  const int unit = std::min(common_unit(values), latents.exponent());
+  const int unit = std::min(common_unit(values), residual.exponent());
   std::vector<const Ranking*> twins;
   for (size_t h = 0; h < values.size(); ++h) {
     const Ranking& first = attention[0].ranking(h);
@@ -250,31 +251,35 @@ void Block::for_each_entry(const IsWanted& is_wanted,
     for (size_t j = 0; j < cols.size(); ++j) {
       checkpoint();
       if (is_wanted({rows[i], cols[j]}))
-        use({rows[i], cols[j]}, {latents.at(i, cols[j], unit), columns.row(j), unit, attention[i]});
+        use({rows[i], cols[j]}, {residual.at(i, cols[j], unit), columns.row(j), unit, attention[i]});
     }
   });
 }
 
-void for_each_block(const Problem& problem, const IsWanted& is_wanted, Product product,
+void for_each_block(const Linear& linear, const IsWanted& is_wanted, Product product,
                     const std::function<void(const Block&)>& use) {
-  const Shape shape = problem.shape();
-  std::vector<size_t> rows = index_range(0, shape.latents);
-  const std::vector<size_t> cols = wanted_columns(rows, index_range(0, shape.width), is_wanted);
+  const size_t height = linear.residual.rows();
+  const size_t width = linear.residual.cols();
+  std::vector<size_t> rows = index_range(0, height);
+  const std::vector<size_t> cols = wanted_columns(rows, index_range(0, width), is_wanted);
   std::erase_if(rows, [&](size_t row) { return !has_wanted({&row, 1}, cols, is_wanted); });
   constexpr double kCostOfANumber = 1000;  // Arbitrary: only a tiny case is not worth threads.
-  const size_t threads = threads_for(kCostOfANumber * real(shape.numbers()));
-  Heads heads(problem, rows.size(), cols, product, threads);
-  const size_t scores_in_a_row = std::max<size_t>(1, heads.size() * shape.keys());
+  const size_t threads =
+      threads_for(kCostOfANumber * real(linear.context.cells().size() + 4 * linear.wq.cells().size()));
+  Heads heads(linear, rows.size(), cols, product, threads);
+  const size_t scores_in_a_row = std::max<size_t>(1, heads.size() * linear.keys());
 
   for_each_run(rows, kScoresAtOnce / scores_in_a_row, [&](Indices some_rows) {
-    const ExactMatrix latents(take_rows(problem->latents, some_rows));
-    const std::vector<ExactMatrix> scores = heads.join(latents, some_rows.size());
+    const ExactMatrix residual(take_rows(linear.residual, some_rows));
+    const ExactMatrix queries(take_rows(linear.queries, some_rows));
+    const std::vector<ExactMatrix> scores =
+        heads.join(linear.scale ? queries.times(*linear.scale) : queries, some_rows.size());
     // Where every key has the same values, any attention gives the same, and no weight is needed.
     std::optional<Attending> flat;
     std::optional<Attending> scored;
     const auto use_columns = [&](Indices some_cols) {
-      checkpoint({"exact arithmetic", some_rows[0] * shape.width + some_cols[0] * some_rows.size(),
-                  shape.latents * shape.width});
+      checkpoint(
+          {"exact arithmetic", some_rows[0] * width + some_cols[0] * some_rows.size(), height * width});
       const std::vector<ExactMatrix> values = heads.values(some_cols);
       const bool is_flat = !scored && std::ranges::all_of(values, [&](const ExactMatrix& team) {
         return is_constant(team, some_cols.size());
@@ -282,11 +287,11 @@ void for_each_block(const Problem& problem, const IsWanted& is_wanted, Product p
       std::optional<Attending>& attending = is_flat ? flat : scored;
       if (!attending) {
         attending.emplace(
-            is_flat ? std::vector(scores.size(), ExactMatrix(Matrix(some_rows.size(), shape.keys())))
+            is_flat ? std::vector(scores.size(), ExactMatrix(Matrix(some_rows.size(), linear.keys())))
                     : scores,
-            some_rows.size(), shape, threads);
+            some_rows.size(), linear, threads);
       }
-      use({some_rows, some_cols, latents, attending->attention, attending->softmax, values, threads});
+      use({some_rows, some_cols, residual, attending->attention, attending->softmax, values, threads});
     };
     for_each_run(wanted_columns(some_rows, cols, is_wanted), kValuesAtOnce / scores_in_a_row, use_columns);
   });

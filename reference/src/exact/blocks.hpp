@@ -4,6 +4,7 @@
 
 #include "exact/entry.hpp"
 #include "exact/exact_matrix.hpp"
+#include "exact/linear.hpp"
 
 namespace resampler::exact {
 
@@ -14,7 +15,7 @@ using IsWanted = std::function<bool(Entry)>;
 /// entries take part, and heads that attend alike count as one.
 struct Block {
   Indices rows, cols;
-  const ExactMatrix& latents;          ///< Of these rows.
+  const ExactMatrix& residual;         ///< Of these rows.
   std::span<Attention> attention;      ///< For each row.
   const std::vector<Matrix>& softmax;  ///< For each head, rows x keys, as Attention::write_softmax gives it.
   const std::vector<ExactMatrix>& values;  ///< For each head, cols x keys: see HeadValues.
@@ -25,7 +26,7 @@ struct Block {
 };
 
 /// Covers the wanted entries with blocks that are small enough to hold as integers.
-void for_each_block(const Problem& problem, const IsWanted& is_wanted, Product product,
+void for_each_block(const Linear& linear, const IsWanted& is_wanted, Product product,
                     const std::function<void(const Block&)>& use);
 
 }  // namespace resampler::exact

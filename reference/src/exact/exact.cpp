@@ -1,7 +1,5 @@
 #include "resampler/exact.hpp"
 
-#include <fmt/format.h>
-
 #include <cfloat>
 #include <cmath>
 #include <mutex>
@@ -16,12 +14,12 @@ namespace {
 
 /// With exact scores and values rounded once, doubles settle every entry that is not very near a boundary.
 /// `slack` is added to each radius.
-void narrow_in_doubles(const Problem& problem, const exact::Block& block, Product product, double slack,
-                       PartialAnswer& answer) {
+void narrow_in_doubles(const exact::Linear& linear, const exact::Block& block, Product product, double slack,
+                       const exact::IsWanted& is_open, PartialAnswer& answer) {
   const size_t heads = block.values.size();
   // Derived: 16 roundoffs in a weight, 4 in a value, one for each term of the sums, and as many again to
   // spare.
-  const double relative_error = 0x1p-52 * real(20 + problem.shape().keys() + heads);
+  const double relative_error = 0x1p-52 * real(20 + linear.keys() + heads);
   // Derived: a double is on a boundary or 2^-82 away, so of attention under 2^-186 only the sign matters. It
   // is scaled up to that size, lest it underflow.
   constexpr int kNegligible = -200;
@@ -39,9 +37,10 @@ void narrow_in_doubles(const Problem& problem, const exact::Block& block, Produc
   });
   for (size_t i = 0; i < block.rows.size(); ++i) {
     for (size_t j = 0; j < block.cols.size(); ++j) {
+      if (!is_open({block.rows[i], block.cols[j]})) continue;
       double sum = 0;
       for (const Matrix& part : sums) sum += part(i, j);
-      Interval entry = exact_sum(problem->latents(block.rows[i], block.cols[j]), sum);
+      Interval entry = exact_sum(linear.residual(block.rows[i], block.cols[j]), sum);
       entry.radius = slack;
       for (const Matrix& part : radii) entry.radius += part(i, j);
       answer.narrow({block.rows[i], block.cols[j]}, entry);
@@ -64,13 +63,16 @@ Matrix plain_product(MatrixView a, MatrixView b) {
 
 void settle_exactly(const Problem& problem, PartialAnswer& answer, Product product) {
   if (answer.open_rows().empty()) return;
-  exact::settle_faint_attention(problem, answer, product);
+  const exact::Linearised linearised = exact::linearise(
+      problem, [&](Entry entry) { return answer.is_open(entry); }, product);
+  const exact::Linear& linear = linearised.block;
+  const auto is_open = [&](Entry entry) { return linearised.stands_in[entry.col] && answer.is_open(entry); };
+  exact::settle_faint_attention(linear, is_open, answer, product);
   if (answer.open_rows().empty()) return;
-  const auto is_open = [&](Entry entry) { return answer.is_open(entry); };
   std::mutex one_at_a_time;  // For the list of ties. Each thread reads only its own entries.
-  if (const std::optional<Case> simpler = exact::trimmed(problem)) {
+  if (const std::optional<exact::Linear> simpler = exact::trimmed(linear)) {
     exact::for_each_block(*simpler, is_open, product, [&](const exact::Block& block) {
-      narrow_in_doubles(problem, block, product, exact::kTrimmingError, answer);
+      narrow_in_doubles(linear, block, product, exact::kTrimmingError, is_open, answer);
       block.for_each_entry(is_open, [&](Entry entry, const exact::Terms& terms) {
         Interval near = enclose_entry(terms, std::ilogb(exact::kTrimmingError));
         near.radius += exact::kTrimmingError;
@@ -78,15 +80,11 @@ void settle_exactly(const Problem& problem, PartialAnswer& answer, Product produ
       });
     });
   }
-  exact::for_each_block(problem, is_open, product, [&](const exact::Block& block) {
-    narrow_in_doubles(problem, block, product, 0, answer);
+  exact::for_each_block(linear, is_open, product, [&](const exact::Block& block) {
+    narrow_in_doubles(linear, block, product, 0, is_open, answer);
     block.for_each_entry(is_open, [&](Entry entry, const exact::Terms& terms) {
       const std::optional<exact::Rounded> rounded = round_entry(terms);
-      if (!rounded) {
-        throw Undecided(fmt::format(
-            "output[{}][{}] is so near a rounding boundary that neither its side nor a tie could be proved",
-            entry.row, entry.col));
-      }
+      if (!rounded) refuse_as_undecided(entry);
       const std::scoped_lock lock(one_at_a_time);
       if (rounded->is_tie) return answer.settle_tie(entry, rounded->units);
       answer.settle(entry, rounded->units);
@@ -97,11 +95,22 @@ void settle_exactly(const Problem& problem, PartialAnswer& answer, Product produ
 void enclose_exactly(const Problem& problem, const std::function<bool(Entry)>& is_wanted,
                      Enclosure& enclosure, Product product) {
   const DefaultFloatEnvironment environment;
-  exact::for_each_block(problem, is_wanted, product, [&](const exact::Block& block) {
-    block.for_each_entry(is_wanted, [&](Entry entry, const exact::Terms& terms) {
-      enclosure(entry.row, entry.col) = enclose_entry(terms, DBL_MIN_EXP);
+  const Shape& shape = problem.shape();
+  for (size_t item = 0; item < shape.items(); ++item) {
+    const size_t first = item * shape.latents;
+    const auto is_in_item = [&](Entry entry) { return is_wanted({first + entry.row, entry.col}); };
+    const auto is_wanted_cell = [&](size_t cell) {
+      return is_in_item({cell / shape.width, cell % shape.width});
+    };
+    if (std::ranges::none_of(index_range(0, shape.latents * shape.width), is_wanted_cell)) continue;
+    const exact::Linearised linearised = exact::linearise(problem.item(item), is_in_item, product);
+    const auto is_ours = [&](Entry entry) { return linearised.stands_in[entry.col] && is_in_item(entry); };
+    exact::for_each_block(linearised.block, is_ours, product, [&](const exact::Block& block) {
+      block.for_each_entry(is_ours, [&](Entry entry, const exact::Terms& terms) {
+        enclosure(first + entry.row, entry.col) = enclose_entry(terms, DBL_MIN_EXP);
+      });
     });
-  });
+  }
 }
 
 }  // namespace resampler

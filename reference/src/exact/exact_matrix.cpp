@@ -10,10 +10,10 @@
 namespace resampler::exact {
 namespace {
 
-/// Derived: digits are from -2^19 to 2^19 - 1, so a sum of 2^14 products of two stays under 2^53.
+/// Derived: digits are from -2^19 to 2^19 - 1, so a sum of 2^15 products of two is at most 2^53.
 constexpr int kDigitBits = 20;
 constexpr std::int64_t kBase = std::int64_t{1} << kDigitBits;
-static_assert(kMaxWidth <= 1 << 14);
+static_assert(ExactMatrix::kMostDepth <= 1 << 15);
 
 /// Takes the lowest digit off x.
 template <class Whole>
@@ -73,7 +73,7 @@ ExactMatrix ExactMatrix::times(const ExactMatrix& right, Product product) const 
   for (size_t i = 0; i < places.size(); ++i) paste(planes_[places[i]], stack, i * rows_, 0);
 
   const size_t size = rows_ * right.cols_;
-  // Doubles span under 2^8 planes, and each pair of planes adds at most 2^52.
+  // One factor has under 2^8 planes, and each pair of planes adds at most 2^53.
   std::map<size_t, std::vector<std::int64_t>> sums;  // By place.
   for (size_t place = 0; place < right.planes_.size() && !places.empty(); ++place) {
     if (is_zero(right.planes_[place])) continue;
@@ -98,6 +98,22 @@ ExactMatrix ExactMatrix::times(const ExactMatrix& right, Product product) const 
     std::ranges::transform(carries, plane.cells().begin(), pop_digit<std::int64_t>);
   }
   return result;
+}
+
+ExactMatrix ExactMatrix::reshaped(size_t rows, size_t cols) const {
+  ExactMatrix result = *this;
+  result.rows_ = rows;
+  result.cols_ = cols;
+  for (Matrix& plane : result.planes_) {
+    if (!is_zero(plane)) plane = copy_of({plane.cells().data(), rows, cols});
+  }
+  return result;
+}
+
+ExactMatrix ExactMatrix::times(double factor) const {
+  return reshaped(rows_ * cols_, 1)
+      .times(ExactMatrix(Matrix(1, 1, factor)), plain_product)
+      .reshaped(rows_, cols_);
 }
 
 Integer ExactMatrix::at(size_t row, size_t col, int unit) const {

@@ -9,11 +9,14 @@ namespace resampler::exact {
 /// arithmetic, so exact products run at the speed of a few ordinary ones.
 class ExactMatrix {
  public:
+  static constexpr size_t kMostDepth = 1 << 15;
+
   ExactMatrix() = default;
   explicit ExactMatrix(MatrixView finite);
 
-  /// The depth may be up to kMaxWidth, or 2^19 times that if one factor is all ones.
+  /// The depth may be up to kMostDepth, or 2^19 times that if one factor is all ones.
   ExactMatrix times(const ExactMatrix& right, Product product) const;
+  ExactMatrix times(double factor) const;
 
   /// Every entry is a multiple of 2^exponent.
   int exponent() const { return exponent_; }
@@ -27,6 +30,8 @@ class ExactMatrix {
   Matrix rounded(int shift) const;
 
  private:
+  ExactMatrix reshaped(size_t rows, size_t cols) const;
+
   size_t rows_ = 0, cols_ = 0;
   int exponent_ = 0;
   std::vector<Matrix> planes_;  // The lowest digits first. A plane of zeros is left empty.

@@ -1,8 +1,8 @@
 // Let a head have raw scores |s| <= S and values |v| <= V, and let f(t) be the mean of v under softmax(t s).
-// The head gives f(c), with c = 1 / sqrt(head width) <= 1. Now f(0) is the plain mean, f'(0) is the
-// covariance of s and v over the keys, and |f''| <= 2 S^2 V. So it leans from the mean by c (covariance +-
-// S^2 V). Only the mean must be exact, and that is one row through Wv and Wo. The lean's sign needs only
-// doubles.
+// The head gives f(c), where c <= 1 is the scale, once a power of two is moved from it to s. Now f(0) is the
+// plain mean, f'(0) is the covariance of s and v over the keys, and |f''| <= 2 S^2 V. So it leans from the
+// mean by c (covariance +- S^2 V). Only the mean must be exact, and that is one row through Wv and Wo. The
+// lean's sign needs only doubles.
 #include "exact/faint.hpp"
 
 #include <cmath>
@@ -30,18 +30,19 @@ std::vector<int> column_ceilings(MatrixView matrix) {
   return ceilings;
 }
 
-/// A score's terms are under 2^(2 inputs + pairs). Each column of Wq meets only its own column of Wk, so one
+/// A score's terms are under 2^scores(). Each column of Wq meets only its own column of Wk, so one
 /// head may owe its faint scores to Wq and another to Wk.
 struct Ceilings {
-  explicit Ceilings(const Problem& problem)
-      : inputs(std::max(ceiling_of(problem->latents), ceiling_of(problem->feats))),
-        wq(column_ceilings(problem->wq)) {
-    const std::vector<int> wk = column_ceilings(problem->wk);
+  explicit Ceilings(const Linear& linear)
+      : inputs(std::max(ceiling_of(linear.queries), ceiling_of(linear.context))),
+        scale(linear.scale ? ceiling_of(*linear.scale) : 0),
+        wq(column_ceilings(linear.wq)) {
+    const std::vector<int> wk = column_ceilings(linear.wk);
     for (size_t col = 0; col < wq.size(); ++col) pairs = std::max(pairs, wq[col] + wk[col]);
   }
-  int scores() const { return 2 * inputs + pairs; }
+  int scores() const { return 2 * inputs + pairs + scale; }
 
-  int inputs;
+  int inputs, scale;
   std::vector<int> wq;
   int pairs = 2 * kCeilingOfZeros;
 };
@@ -76,77 +77,79 @@ struct Lean {
   }
 };
 
-Lean lean_of(const Problem& problem, const Matrix& context, const Ceilings& ceilings, Product product) {
-  const Shape shape = problem.shape();
+Lean lean_of(const Linear& linear, const Ceilings& ceilings, Product product) {
+  const size_t latents = linear.queries.rows();
   const auto input = [&](MatrixView x) { return Bounded::of(x, [&](size_t) { return ceilings.inputs; }); };
   const auto weight = [](MatrixView w) {
     return Bounded::of(w, [all = ceiling_of(w)](size_t) { return all; });
   };
-  const Bounded inputs = input(context);
-  const Bounded wq = Bounded::of(problem->wq, [&](size_t col) { return ceilings.wq[col]; });
-  const Bounded wk = Bounded::of(problem->wk, [&](size_t col) { return ceilings.pairs - ceilings.wq[col]; });
-  const Bounded q = input(problem->latents).times(wq, product);
+  const Bounded inputs = input(linear.context);
+  const Bounded wq = Bounded::of(linear.wq, [&](size_t col) { return ceilings.wq[col]; });
+  const Bounded wk = Bounded::of(linear.wk, [&](size_t col) { return ceilings.pairs - ceilings.wq[col]; });
+  const Bounded q = input(linear.queries).times(wq, product);
   const Bounded k = inputs.times(wk, product);
-  const Bounded v = inputs.times(weight(problem->wv), product);
+  const Bounded v = inputs.times(weight(linear.wv), product);
 
-  const double keys = real(shape.keys());
+  const double keys = real(linear.keys());
   // Derived, in roundoffs of S V: a centred score is at most 2 S and errs by 4 d + 2 w + keys + 6, a value
   // errs by d, and the last two sums by keys and inner. That is under 8 (d + keys + inner); this is twice as
   // much.
-  const double rounding = 0x1p-49 * real(shape.width + shape.keys() + shape.inner());
-  Bounded heads{Matrix(shape.latents, shape.inner()), Matrix(shape.latents, shape.inner())};
-  for (size_t first = 0; first < shape.inner(); first += shape.head_width) {
-    const Bounded own_keys = k.columns(first, shape.head_width);
-    const Bounded values = v.columns(first, shape.head_width);
-    Bounded scores = q.columns(first, shape.head_width)
+  const double rounding =
+      0x1p-49 * real(std::max(linear.queries.cols(), linear.context.cols()) + linear.keys() + linear.inner());
+  Bounded heads{Matrix(latents, linear.inner()), Matrix(latents, linear.inner())};
+  for (size_t first = 0; first < linear.inner(); first += linear.head_width) {
+    const Bounded own_keys = k.columns(first, linear.head_width);
+    const Bounded values = v.columns(first, linear.head_width);
+    Bounded scores = q.columns(first, linear.head_width)
                          .times({transposed(own_keys.value), transposed(own_keys.size)}, product);
     const Matrix by_column = transposed(values.size);
     std::vector<double> largest_values;
-    for (size_t col = 0; col < shape.head_width; ++col)
+    for (size_t col = 0; col < linear.head_width; ++col)
       largest_values.push_back(std::ranges::max(by_column.row(col)));
-    for (size_t i = 0; i < shape.latents; ++i) {
+    for (size_t i = 0; i < latents; ++i) {
       const auto row = scores.value.row(i);
       const double mean = std::reduce(row.begin(), row.end()) / keys;
       for (double& score : row) score = (score - mean) / keys;
       const double largest = std::ranges::max(scores.size.row(i));
       const double share = largest * (rounding + 2 * std::ldexp(largest, ceilings.scores()));
-      for (size_t col = 0; col < shape.head_width; ++col)
+      for (size_t col = 0; col < linear.head_width; ++col)
         heads.size(i, first + col) = share * largest_values[col];
     }
     paste(product(scores.value, values.value), heads.value, 0, first);
   }
-  Lean lean{heads.times(weight(problem->wo), product),
-            ceilings.scores() + ceilings.inputs + ceiling_of(problem->wv) + ceiling_of(problem->wo)};
+  Lean lean{heads.times(weight(linear.wo), product),
+            ceilings.scores() + ceilings.inputs + ceiling_of(linear.wv) + ceiling_of(linear.wo)};
   for (double& radius : lean.sum.size.cells()) radius += 0x1p-900;  // Far more than all that can underflow.
   return lean;
 }
 
 }  // namespace
 
-void settle_faint_attention(const Problem& problem, PartialAnswer& answer, Product product) {
-  const Ceilings ceilings(problem);
+void settle_faint_attention(const Linear& linear, const IsWanted& is_open, PartialAnswer& answer,
+                            Product product) {
+  const Ceilings ceilings(linear);
   constexpr int kFaint = -20;  // Arbitrary: with larger scores, other steps settle nearly every entry.
   if (ceilings.scores() > kFaint) return;
   const bool is_flat = ceilings.scores() < kCeilingOfZeros / 2;
-  const Matrix context = stacked(problem->feats, problem->latents);
-  const Lean lean = is_flat ? Lean{} : lean_of(problem, context, ceilings, product);
+  const Matrix& context = linear.context;
+  const Lean lean = is_flat ? Lean{} : lean_of(linear, ceilings, product);
 
   ExactMatrix totals(Matrix(1, context.rows(), 1));
-  for (const MatrixView factor : {MatrixView(context), problem->wv, problem->wo}) {
-    totals = totals.times(ExactMatrix(factor), product);
+  for (const Matrix* factor : {&context, &linear.wv, &linear.wo}) {
+    totals = totals.times(ExactMatrix(*factor), product);
   }
-  const ExactMatrix latents(problem->latents);
-  const int unit = std::min({0, totals.exponent(), latents.exponent()});
+  const ExactMatrix residual(linear.residual);
+  const int unit = std::min({0, totals.exponent(), residual.exponent()});
   const std::vector<Integer> total = totals.row(0, unit);
   const Integer divisor = power_of_two(-unit) * context.rows();
   const Integer most_half_steps = static_cast<std::int64_t>(kMaxOutput * kUnitsPerOne);
-  for (size_t i = 0; i < problem->latents.rows(); ++i) {
+  for (size_t i = 0; i < linear.queries.rows(); ++i) {
     checkpoint();
     for (size_t j = 0; j < total.size(); ++j) {
-      if (!answer.is_open({i, j})) continue;
+      if (!is_open({i, j})) continue;
       Integer half_steps;
       Integer rest;
-      divide_qr((latents.at(i, j, unit) * context.rows() + total[j]) * static_cast<int>(2 * kUnitsPerOne),
+      divide_qr((residual.at(i, j, unit) * context.rows() + total[j]) * static_cast<int>(2 * kUnitsPerOne),
                 divisor, half_steps, rest);
       if (rest != 0 || half_steps % 2 == 0 || abs(half_steps) > most_half_steps) continue;
       const std::int64_t below = (half_steps.convert_to<std::int64_t>() - 1) / 2;

@@ -4,31 +4,32 @@
 
 namespace resampler::exact {
 
-// Let each number move by at most e of the largest in its matrix, with latents and feats as one matrix. A raw
-// score is a sum of d^2 w products of four numbers, at most S in all, so it moves by 4 e S, and so does the
-// softmax in the 1-norm. A value is a sum of d w products of three, at most Z, and moves by 3 e Z.
-std::optional<Case> trimmed(const Problem& problem) {
-  const auto matrices = problem->matrices();
-  std::array<long double, 6> largest{};  // Their products overflow a double.
-  for (size_t m = 0; m < matrices.size(); ++m) largest[m] = largest_size(matrices[m]->cells());
-  largest[0] = largest[1] = std::max(largest[0], largest[1]);
-  const auto [c, unused, wq, wk, wv, wo] = largest;
-  const Shape shape = problem.shape();
-  const long double terms = real(shape.width * shape.head_width);
-  const long double score = terms * real(shape.width) * c * c * wq * wk;
-  const long double value = terms * c * wv * wo;
-  const long double share = kTrimmingError / 2 / (1 + c + real(shape.heads) * value * (4 * score + 3));
+// Let each number move by at most e of the largest in its matrix. A scaled score is a sum of products of four
+// numbers, at most S in all, so it moves by 4 e S, and so does the softmax in the 1-norm. A value is a sum of
+// products of three, at most Z, and moves by 3 e Z.
+std::optional<Linear> trimmed(const Linear& linear) {
+  constexpr std::array kMatrices{&Linear::queries, &Linear::context, &Linear::wq,      &Linear::wk,
+                                 &Linear::wv,      &Linear::wo,      &Linear::residual};
+  std::array<long double, kMatrices.size()> largest{};  // Their products overflow a double.
+  std::ranges::transform(kMatrices, largest.begin(),
+                         [&](auto matrix) { return largest_size((linear.*matrix).cells()); });
+  const auto [x, c, wq, wk, wv, wo, residual] = largest;
+  const long double terms = real(linear.context.cols() * linear.head_width);
+  const long double score = terms * real(linear.queries.cols()) * x * c * wq * wk * linear.scale.value_or(1);
+  const long double values = real(linear.context.cols() * linear.inner()) * c * wv * wo;
+  const long double share = kTrimmingError / 2 / (1 + residual + values * (4 * score + 3));
 
-  const auto is_negligible = [&](size_t m, double x) { return x != 0 && std::abs(x) < share * largest[m]; };
-  bool has_any = false;
-  for (size_t m = 0; m < matrices.size(); ++m) {
-    has_any |= std::ranges::any_of(matrices[m]->cells(), [&](double x) { return is_negligible(m, x); });
-  }
-  if (!has_any) return std::nullopt;
-  Case result;
-  result.num_heads = shape.heads;
-  for (size_t m = 0; m < matrices.size(); ++m) {
-    *result.matrices()[m] = entrywise([&](double x) { return is_negligible(m, x) ? 0 : x; }, *matrices[m]);
+  const auto is_negligible = [&](size_t m, double number) {
+    return number != 0 && std::abs(number) < share * largest[m];
+  };
+  const auto has_any = [&](size_t m) {
+    return std::ranges::any_of((linear.*kMatrices[m]).cells(),
+                               [&](double number) { return is_negligible(m, number); });
+  };
+  if (std::ranges::none_of(index_range(0, kMatrices.size()), has_any)) return std::nullopt;
+  Linear result = linear;
+  for (size_t m = 0; m < kMatrices.size(); ++m) {
+    for (double& number : (result.*kMatrices[m]).cells()) number = is_negligible(m, number) ? 0 : number;
   }
   return result;
 }

@@ -2,15 +2,15 @@
 
 #include <optional>
 
-#include "resampler/problem.hpp"
+#include "exact/linear.hpp"
 
 namespace resampler::exact {
 
 /// Arbitrary: an entry is this near a boundary once in 10^11.
 inline constexpr double kTrimmingError = 0x1p-50;
 
-/// The case with its negligible numbers set to 0, if it has any. No entry of the output moves by more than
+/// The block with its negligible numbers set to 0, if it has any. No entry of the output moves by more than
 /// kTrimmingError. A blur kernel's tails would otherwise make every integer thousands of bits long.
-std::optional<Case> trimmed(const Problem& problem);
+std::optional<Linear> trimmed(const Linear& linear);
 
 }  // namespace resampler::exact

@@ -45,7 +45,7 @@ void expect_exp_within(bool double_double, double lowest, double relative_error)
       if (double_double) *scores.at(key, 0).lo = xs[key] * 0x1p-57 * (real(key % 15) - 7);
       if (key == expected.size()) expected.push_back(exp(value_at(scores.at(key, 0))));
     }
-    kernels::fold_scores(scores, xs.size(), 1, 1, softmax, kernels::Write::kReplace);
+    kernels::fold_scores(scores, xs.size(), 1, {}, softmax, kernels::Write::kReplace);
     const Real allowed(relative_error);
     for (size_t key = 0; key < xs.size(); ++key) {
       ASSERT_LT(abs(value_at(scores.at(key, 0)) - expected[key]), allowed * expected[key])

@@ -109,8 +109,8 @@ TEST(Suite, HasAsManyCasesAsAskedFor) {
 }
 
 /// The first `tile` keys are not rescaled when a later key is higher.
-Wiring without_rescaling(const Shape& shape, size_t tile) {
-  Wiring wiring(shape);
+Wiring without_rescaling(const Case& c, size_t tile) {
+  Wiring wiring(c);
   wiring.softmax = [=](Matrix scores) {
     for (size_t i = 0; i < scores.rows(); ++i) {
       const auto row = scores.row(i);
@@ -136,9 +136,10 @@ TEST(Suite, TheFirstCaseOfAShapeExposesALostKeyAtEitherEndAndAMissingRescale) {
       const Trial trial("", recipe.make(contract.arithmetic()), contract);
       ASSERT_TRUE(trial.expected.is_fair);
       for (const Wiring& fault :
-           {KeyRun{0, 1}.dropped_from(shape), KeyRun{shape.keys() - 1, shape.keys()}.dropped_from(shape),
-            without_rescaling(shape, std::min<size_t>(64, shape.keys() - 1))}) {
-        EXPECT_FALSE(trial.accepts(trial.model.predict(fault, Model::kValues).values))
+           {KeyRun{0, 1}.dropped_from(trial.arguments),
+            KeyRun{shape.keys() - 1, shape.keys()}.dropped_from(trial.arguments),
+            without_rescaling(trial.arguments, std::min<size_t>(64, shape.keys() - 1))}) {
+        EXPECT_FALSE(trial.accepts(trial.model.predict(fault, Detail::kValues).values))
             << describe(shape) << ", seed " << seed;
       }
       ++tried;

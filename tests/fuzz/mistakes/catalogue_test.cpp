@@ -18,9 +18,9 @@ Contract contract_for(const Mistake& mistake) {
 /// An implementation that makes the mistake in its commonest way.
 Matrix mistaken(const Mistake& mistake, const Case& c) {
   const Contract contract = contract_for(mistake);
-  Wiring wiring(c.shape());
+  Wiring wiring(c);
   mistake.variants.front()(wiring, contract);
-  Matrix values = Model(c, Dtype::kFloat64, Model::kValues).predict(wiring, Model::kValues).values;
+  Matrix values = Model(c, Dtype::kFloat64, Detail::kValues).predict(wiring, Detail::kValues).values;
   if (!contract.is_statement()) return values;
   return entrywise([&](double x) { return wiring.finish ? wiring.finish(x) : to_four_decimals(x); }, values);
 }
@@ -29,7 +29,8 @@ TEST(Catalogue, EachMistakeOfTheStatementHasAGoldenThatExposesIt) {
   for (const Mistake& mistake : catalogue()) {
     if (!contract_for(mistake).is_statement()) continue;
     const auto exposes = [&](const NamedCase& golden) {
-      if (!ShapeLimits{}.allows(golden.arguments.shape())) return false;
+      if (!ShapeLimits{}.allows(golden.arguments.shape()) || !Problem(golden.arguments).features().empty())
+        return false;
       const Expectation expected = expect(golden.arguments, {});
       return expected.is_fair && !judge(expected, mistaken(mistake, golden.arguments), {}).passed();
     };

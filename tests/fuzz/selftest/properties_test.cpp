@@ -5,6 +5,7 @@
 #include <rapidcheck.h>
 
 #include "fuzz/src/cases/families.hpp"
+#include "support.hpp"
 
 namespace resampler {
 namespace {
@@ -60,6 +61,20 @@ TEST(Properties, EachLawFailsOnAnImplementationThatBreaksIt) {
     return entrywise([](double x, double l) { return x + l; }, fast_forward(c), c.latents);
   };
   EXPECT_NE(broken_law(residual_twice).find("Wo = 0"), std::string::npos);
+}
+
+TEST(Properties, EachLawOfTheOptionsFailsOnAnImplementationThatBreaksIt) {
+  Case c = with_every_tensor(random_case({2, 3, 4, 4, 2, 2}));
+  c.k_norm_weight = c.k_norm_bias = {};
+  c.feats = stacked(c.feats, entrywise(std::negate(), c.feats));
+  c.spec.batch.feats = 2;
+  const std::vector<std::pair<const char*, void (*)(Case&)>> faults{
+      {"a masked feat", [](Case& x) { x.mask = {}; }},
+      {"grouped heads", [](Case& x) { x.spec.scale = 1 / real(x.shape().group); }},
+      {"a batch equals", [](Case& x) { x.spec.eps *= real(x.shape().items()); }},
+      {"bk changes nothing", [](Case& x) { x.bv = x.bk; }}};
+  for (const auto& [law, fault] : faults)
+    EXPECT_NE(obeys_laws(after(fault), c).find(law), std::string::npos) << law;
 }
 
 TEST(Properties, CasesAreVariedAndFewHaveAnInfiniteBound) {

@@ -1,0 +1,126 @@
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/numbers-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace resampler::kernels::HWY_NAMESPACE {
+
+/// The sum of term(0), term(1), ..., with an error that does not grow with their count. See docs/proof.md.
+template <class Number, class Term>
+HWY_INLINE Number careful_sum(size_t count, Term term) {
+  constexpr size_t kRun = 8;
+  Pair total = Pair::from(splat(0));
+  for (size_t first = 0; first < count; first += kRun) {
+    Number run = term(first);
+    for (size_t i = first + 1; i < std::min(count, first + kRun); ++i) run = run + term(i);
+    total = total + Pair::from(run);
+  }
+  return Number::from(total);
+}
+
+template <class Number>
+struct Entries {
+  Panel x;
+  HWY_INLINE Number operator()(size_t row) const { return Number::read(x.at(row, 0)); }
+};
+
+template <class Number>
+struct CentredSquares {
+  Panel x;
+  Number minus_mean;
+  HWY_INLINE Number operator()(size_t row) const {
+    const Number centred = Number::read(x.at(row, 0)) + minus_mean;
+    return centred * centred;
+  }
+};
+
+template <class Number>
+Spread normalise_as(Panel all, size_t cols, const NormStep& norm) {
+  const size_t size = norm.weight.cols();
+  const Number share = reciprocal(Number::from(splat(real(size))));
+  const double* weights = norm.weight.cells().data();
+  const double* biases = norm.bias.cells().empty() ? nullptr : norm.bias.cells().data();
+  Spread spread;
+  for (size_t col = 0; col < cols; col += kLanes) {
+    const Panel x = all.at(0, col);
+    Number minus_mean = Number::from(splat(0));
+    if (norm.centres)
+      minus_mean = careful_sum<Number>(size, Entries<Number>{x}) * share * Number::from(splat(-1));
+    const Number variance = careful_sum<Number>(size, CentredSquares<Number>{x, minus_mean}) * share +
+                            Number::from(splat(norm.eps));
+    // An infinite variance would give a gain of 0 and hide the overflow: v - v is 0 or NaN.
+    const Number gain = inverse_sqrt(variance) + Number::from(hn::Sub(variance.hi, variance.hi));
+    for (size_t row = 0; row < size; ++row) {
+      const Number scaled =
+          (Number::read(x.at(row, 0)) + minus_mean) * gain * Number::from(splat(weights[row]));
+      (biases != nullptr ? scaled + Number::from(splat(biases[row])) : scaled).write(x.at(row, 0));
+    }
+    std::array<double, kLanes> gains{};
+    std::array<double, kLanes> means{};
+    store(gain.hi, gains.data());
+    store(minus_mean.hi, means.data());
+    for (size_t lane = 0; lane < std::min(kLanes, cols - col); ++lane) {
+      const bool is_in_range = gains[lane] > 0x1p-250 && gains[lane] < 0x1p250;
+      spread.include(is_in_range ? Spread{gains[lane], std::abs(means[lane]) * gains[lane]}
+                                 : Spread{HUGE_VAL, HUGE_VAL});
+    }
+  }
+  return spread;
+}
+
+template <class Number>
+void add_bias_as(Panel x, size_t cols, std::span<const double> bias) {
+  for (size_t row = 0; row < bias.size(); ++row) {
+    for (size_t col = 0; col < cols; col += kLanes) {
+      (Number::read(x.at(row, col)) + Number::from(splat(bias[row]))).write(x.at(row, col));
+    }
+  }
+}
+
+template <class Number>
+void add_into_as(Panel from, Panel to, size_t rows, size_t cols) {
+  for (size_t row = 0; row < rows; ++row) {
+    for (size_t col = 0; col < cols; col += kLanes) {
+      (Number::read(from.at(row, col)) + Number::read(to.at(row, col))).write(to.at(row, col));
+    }
+  }
+}
+
+Spread Normalise(const Panel& x, size_t cols, const NormStep& norm) {
+  return (x.lo != nullptr ? normalise_as<Pair> : normalise_as<Single>)(x, cols, norm);
+}
+
+void AddBias(const Panel& x, size_t cols, std::span<const double> bias) {
+  (x.lo != nullptr ? add_bias_as<Pair> : add_bias_as<Single>)(x, cols, bias);
+}
+
+void AddInto(const Panel& from, const Panel& to, size_t rows, size_t cols) {
+  (to.lo != nullptr ? add_into_as<Pair> : add_into_as<Single>)(from, to, rows, cols);
+}
+
+}  // namespace resampler::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace resampler::kernels {
+
+HWY_EXPORT(Normalise);
+HWY_EXPORT(AddBias);
+HWY_EXPORT(AddInto);
+
+Spread normalise(const Panel& x, size_t cols, const NormStep& norm) {
+  return norm.weight.cols() == 0 ? Spread{} : HWY_DYNAMIC_DISPATCH(Normalise)(x, cols, norm);
+}
+
+void add_bias(const Panel& x, size_t cols, std::span<const double> bias) {
+  if (!bias.empty()) HWY_DYNAMIC_DISPATCH(AddBias)(x, cols, bias);
+}
+
+void add_into(const Panel& from, const Panel& to, size_t rows, size_t cols) {
+  HWY_DYNAMIC_DISPATCH(AddInto)(from, to, rows, cols);
+}
+
+}  // namespace resampler::kernels
+#endif

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "kernels/kernels.hpp"
+#include "resampler/fast.hpp"
+
+namespace resampler {
+
+enum class Arithmetic {
+  kPlain,
+  kCareful,  ///< Plain, but Q and Q Wk^T, whose errors are amplified most, are rounded only once.
+  kDoubleDouble,
+};
+
+/// What is fixed before a pass over one item starts.
+struct PassPlan {
+  /// `query_rows` are the rows of the latents whose outputs are wanted. A norm on K needs the direct order;
+  /// without one, double-double is always reordered.
+  PassPlan(const Problem& item, size_t query_rows, Arithmetic arithmetic, const FastOptions& options);
+
+  Shape shape;  ///< With only the visible feats.
+  size_t queries;
+  Arithmetic arithmetic;
+  Order order;
+  size_t threads;
+  size_t key_block;
+  kernels::Scale scale;  ///< Its size: a minus sign goes on the queries.
+
+  bool double_double() const { return arithmetic == Arithmetic::kDoubleDouble; }
+  bool compensated_queries() const { return arithmetic != Arithmetic::kPlain; }
+};
+
+/// One item's multiply-adds, in the cheaper order.
+double work_of_an_item(const Shape& shape);
+
+}  // namespace resampler
