@@ -57,6 +57,14 @@ def best_times(contenders, rounds):
     return best
 
 
+def checked_times(contenders, rounds):
+    """The first contender says what is right."""
+    expected = next(iter(contenders.values()))()
+    for name, run in contenders.items():
+        np.testing.assert_allclose(run(), expected, rtol=0, atol=5.0001e-5 if name == "proven" else 1e-10)
+    return best_times(contenders, rounds)
+
+
 def time_shape(shape, rounds):
     case = peers.random_case(*shape)
     tensors = [*map(torch.from_numpy, case[:6]), case[6]]
@@ -67,10 +75,20 @@ def time_shape(shape, rounds):
         "fast": lambda: oracle.fast(*case),
         "proven": lambda: oracle.exact(*case),
     }
-    expected = contenders["numpy"]()
-    for name, run in contenders.items():
-        np.testing.assert_allclose(run(), expected, rtol=0, atol=5.0001e-5 if name == "proven" else 1e-10)
-    return best_times(contenders, rounds)
+    return checked_times(contenders, rounds)
+
+
+def time_options(shape, rounds, options):
+    case = peers.random_case(*shape)
+    tensors = [*map(torch.from_numpy, case[:6]), case[6]]
+    given = {key: torch.from_numpy(value) for key, value in options.items()}
+    peer = peers.torch_with_options if options else peers.torch_attention
+    contenders = {
+        "torch": lambda: peer(*tensors, **given),
+        "fast": lambda: oracle.fast(*case, **options),
+        "proven": lambda: oracle.exact(*case, **options),
+    }
+    return checked_times(contenders, rounds)
 
 
 def print_row(*cells):
@@ -93,6 +111,20 @@ def shape_table(shapes, rounds, peak):
         )
     fast_mean, proven_mean = (f"{geometric_mean(ratios):.2f}x" for ratios in (fast_ratios, proven_ratios))
     print_row("geometric mean", "", "", "", "", fast_mean, "", "", proven_mean)
+
+
+def options_table(shapes, rounds):
+    blocks = ["no options", "norms, biases, mask", "and norms on Q and K"]
+    print("\nEach cell is fast's speed-up over PyTorch, and proven's time over fast's.\n")
+    print_row("shape", *blocks)
+    print_row(*["---"] * (1 + len(blocks)))
+    ratios = []
+    for shape in shapes:
+        choices = [{}, peers.random_options(*shape, False), peers.random_options(*shape, True)]
+        times = [time_options(shape, rounds, options) for options in choices]
+        ratios.append([(t["torch"] / t["fast"], t["proven"] / t["fast"]) for t in times])
+        print_row(str(shape)[1:-1], *(f"{a:.2f}x, {b:.2f}x" for a, b in ratios[-1]))
+    print_row("geometric mean", *(f"{a:.2f}x, {b:.2f}x" for a, b in np.exp(np.log(ratios).mean(axis=0))))
 
 
 def against_arb(rounds, threads):
@@ -135,11 +167,14 @@ def structured_table(threads):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--structured", action="store_true", help="only the table of hand-made inputs")
+    parser.add_argument("--only", choices=["structured", "options"], help="print just this table")
     options = parser.parse_args()
     rounds, peak = options.rounds, native()
-    structured_table(peak["threads"])
-    if options.structured:
+    if options.only != "options":
+        structured_table(peak["threads"])
+    if options.only != "structured":
+        options_table(MODEL_SHAPES + OTHER_SHAPES, rounds)
+    if options.only:
         return
     kernels = {pool.get("architecture") for pool in threadpoolctl.threadpool_info()} - {None}
     print(f"{peak['threads']} cores, {peak['target']}, FMA peak {peak['flops'] / 1e9:.0f} GFLOP/s.")

@@ -50,6 +50,34 @@ def torch_attention(latents, feats, Wq, Wk, Wv, Wo, heads):
         return torch.addmm(latents, join(torch.nn.functional.scaled_dot_product_attention(q, k, v)[0]), Wo)
 
 
+def random_options(latents, feats, d, heads, qk_norm):
+    """Layer norms, biases, and a mask that hides the last eighth of the feats."""
+    rng = np.random.default_rng(1)
+    options = {name: 0.1 * rng.standard_normal(d) for name in ("bq", "bk", "bv", "bo")}
+    for name, size in ({"latents": d, "feats": d} | dict.fromkeys("qk" * qk_norm, d // heads)).items():
+        options[f"{name}_norm_weight"] = 1 + 0.1 * rng.standard_normal(size)
+        options[f"{name}_norm_bias"] = 0.1 * rng.standard_normal(size)
+    return options | {"mask": np.arange(feats) < feats - feats // 8}
+
+
+def torch_with_options(latents, feats, Wq, Wk, Wv, Wo, heads, **given):
+    import torch
+    import torch.nn.functional as F
+
+    def norm(x, name):
+        weight = given.get(f"{name}_norm_weight")
+        return x if weight is None else F.layer_norm(x, weight.shape, weight, given[f"{name}_norm_bias"])
+
+    with torch.inference_mode():
+        x = norm(latents, "latents")
+        context = torch.cat([norm(feats, "feats"), x])
+        terms = (("bq", x, Wq), ("bk", context, Wk), ("bv", context, Wv))
+        q, k, v = (split(torch.addmm(given[bias], rows, W), heads)[None] for bias, rows, W in terms)
+        mask = F.pad(given["mask"], (0, len(x)), value=True)[None]
+        joined = join(F.scaled_dot_product_attention(norm(q, "q"), norm(k, "k"), v, mask)[0])
+        return torch.addmm(latents + given["bo"], joined, Wo)
+
+
 def arb_inputs(latents, feats, Wq, Wk, Wv, Wo, heads):
     """Converting and slicing are left out of Arb's time."""
     from flint import arb_mat

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from adapters import DTYPES, adapter
+from adapters import ADAPTERS, DTYPES, adapter
 from resampler_oracle import check
 
 MODELS = ["idefics", "idefics2", "perceiver-io", "qwen-vl", "ip-adapter-plus"]
@@ -30,6 +30,11 @@ def test_idefics2_has_only_the_precision_of_float32():
         forward_of("idefics2"), "float64", block="idefics2", arrays="torch", save_dir=None, cases=60
     )
     assert report.mistakes == ["narrow-precision"]
+
+
+def test_the_guide_runs():
+    text = (ADAPTERS.parents[1] / "porting.md").read_text()
+    exec(text.split("```python torch\n")[1].split("```")[0], {})
 
 
 def neutral(key):

@@ -18,13 +18,16 @@ import resampler_oracle as oracle
 from corners import CORNERS
 from correct import CORRECT
 from hardware import HARDWARE
-from kernels import KERNELS
+from misjudged import KERNELS
 from naming import acceptable_names, dtype_of
+from options import OPTION_FAULTS
 from unusual import UNUSUAL
 from wrong import MODES, WRONG
 
 # latents, feats, d, heads: what a careful hand-written test would try.
 USUAL_SHAPES = [(4, 16, 32, 4), (16, 257, 256, 4), (64, 256, 512, 8), (33, 1000, 128, 2)]
+
+OPTION_MODES = ["float32", "bfloat16"]
 
 EXAMPLES = f"{len(KERNELS)} examples that are easy to misjudge"
 SETS = {
@@ -32,6 +35,7 @@ SETS = {
     f"{len(UNUSUAL)} correct, with unusual arithmetic": UNUSUAL,
     f"{len(HARDWARE)} correct, as accelerators compute": HARDWARE,
 }
+TWINS = {fault.twin.__name__: fault.twin for fault in OPTION_FAULTS.values()}
 
 
 def usual_rules_pass(run, mode, seed):
@@ -142,6 +146,32 @@ def report_verdicts(results):
     return all(result["right"] for result in results)
 
 
+def score_option(job):
+    name, mode, seed = job
+    kernel = (OPTION_FAULTS | TWINS)[name]
+    report = oracle.check(kernel(mode), mode, seed, block=kernel.block, arrays=True, save_dir=None)
+    return {"job": job, "verdict": report.verdict, "used": report.allowance_used, "text": str(report)[:500]}
+
+
+def report_options(results):
+    def among(kernels, rs):
+        return [r for r in rs if r["job"][0] in kernels]
+
+    def is_right(r):
+        return r["verdict"] == ("pass" if r["job"][0] in TWINS else "fail")
+
+    rows = {
+        f"{len(OPTION_FAULTS)} wrong, caught": lambda rs: share(among(OPTION_FAULTS, rs), is_right),
+        f"{len(TWINS)} correct twins, passed": lambda rs: share(among(TWINS, rs), is_right),
+        "most allowance used": lambda rs: f"{max((r['used'] for r in among(TWINS, rs)), default=0):.0%}",
+    }
+    print_table("with options", results, rows, OPTION_MODES)
+    for result in results:
+        if not is_right(result):
+            print("wrong verdict:", result["job"], result["text"])
+    return all(map(is_right, results))
+
+
 def share(results, holds):
     return f"{sum(map(holds, results))} / {len(results)}" if results else "-"
 
@@ -224,7 +254,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=5, help="for each wrong implementation")
     parser.add_argument("--cases", type=int, default=5000, help="for each correct implementation")
     parser.add_argument("--only", default="", help="implementations whose name contains this")
-    parser.add_argument("--tables", default="wrong,verdicts,correct", help="which to measure, in order")
+    parser.add_argument("--tables", default="wrong,verdicts,options,correct", help="which to measure, in order")
     options = parser.parse_args()
     seeds = range(1, options.seeds + 1)
     wrong = [(n, mode, seed) for n in WRONG if options.only in n for mode in WRONG[n].modes for seed in seeds]
@@ -235,9 +265,11 @@ def main():
         for mode in MODES
     ]
     verdicts = [job for job in verdict_jobs(seeds) if options.only in job[0]]
+    with_options = [(n, mode, 1) for n in TWINS | OPTION_FAULTS if options.only in n for mode in OPTION_MODES]
     tables = {
         "wrong": (wrong, score_wrong, report_wrong),
         "verdicts": (verdicts, score_verdict, report_verdicts),
+        "options": (with_options, score_option, report_options),
         "correct": (correct, score_correct, report_correct),
     }
     cores = len(os.sched_getaffinity(0))
