@@ -1,5 +1,7 @@
 """Runs the cases that `generate --format safetensors` wrote, and saves outputs for `compare`.
 
+Under `--block`, the options are further tensors, and further metadata for those that are not arrays.
+
 python run_cases.py CASES OUTPUTS
 """
 

@@ -8,38 +8,56 @@ using kernels::Operand;
 using kernels::Panel;
 using kernels::Write;
 
-void Pass::attend_direct(const Share& share, const Workspace& space) const {
-  const Shape& shape = plan_.shape;
-  const size_t width = shape.head_width;
-  const size_t first_key_head = shape.key_head(share.first_head);
-  const size_t key_heads = shape.key_head(share.first_head + share.heads - 1) + 1 - first_key_head;
-  const kernels::NormStep norm = norm_step(problem_, problem_->k_norm_weight, problem_->k_norm_bias);
+void Pass::project_block(MatrixView weight, const Share& share, const Context::Block& block, Context::Use use,
+                         const Workspace& space) const {
+  const size_t first = plan_.shape.key_head(share.first_head);
+  const size_t count = plan_.shape.key_head(share.first_head + share.heads - 1) + 1 - first;
+  multiply(head_columns(weight, first, count), context_.columns(block, use, space.context),
+           use == Context::kForKeys ? space.keys : space.values, block.count);
+}
 
+Panel Pass::part_for(const Panel& projected, const Share& share, size_t head) const {
+  const Shape& shape = plan_.shape;
+  return projected.at((shape.key_head(head) - shape.key_head(share.first_head)) * shape.head_width, 0);
+}
+
+void Pass::form_keys(const Share& share, const Context::Block& block, const Workspace& space) const {
+  const Shape& shape = plan_.shape;
+  const kernels::NormStep norm = norm_step(problem_, problem_->k_norm_weight, problem_->k_norm_bias);
+  project_block(problem_->wk, share, block, Context::kForKeys, space);
+  kernels::Spread spread;
+  for (size_t head = share.first_head; head < share.first_head + share.heads; ++head) {
+    const Panel keys = part_for(space.keys, share, head);
+    // Without a norm, bk moves all of a query's scores alike, and is left out.
+    if (is_given(norm.weight) && (head == share.first_head || head % shape.group == 0)) {
+      kernels::add_bias(keys, block.count, head_entries(problem_->bk, shape.key_head(head)));
+      spread = kernels::normalise(keys, block.count, norm);
+    }
+    if (measurements_ == nullptr) continue;
+    Measurements::Head& measured = measurements_->heads[head];
+    raise_to_largest_square(keys.as_operand(shape.head_width, block.count).transposed(), measured.keys);
+    measured.key_spread.include(spread);
+  }
+}
+
+Factor Pass::keys_of(size_t head, const Share& share, const Context::Block& block,
+                     const Workspace& space) const {
+  return Factor::of(part_for(space.keys, share, head), plan_.shape.head_width, block.count).transposed();
+}
+
+void Pass::attend_direct(const Share& share, const Workspace& space) const {
+  const size_t width = plan_.shape.head_width;
   for (size_t index = 0; index < context_.blocks(); ++index) {
     checkpoint();
     const Context::Block block = context_.block(index);
-    multiply(head_columns(problem_->wk, first_key_head, key_heads),
-             context_.columns(block, Context::kForKeys, space.context), space.keys, block.count);
-    multiply(head_columns(problem_->wv, first_key_head, key_heads),
-             context_.columns(block, Context::kForValues, space.context), space.values, block.count);
-    kernels::Spread spread;
+    form_keys(share, block, space);
+    project_block(problem_->wv, share, block, Context::kForValues, space);
     for (size_t i = 0; i < share.heads; ++i) {
       const size_t head = share.first_head + i;
-      const size_t row = (shape.key_head(head) - first_key_head) * width;
-      // Without a norm, bk moves all of a query's scores alike, and is left out.
-      if (is_given(norm.weight) && (i == 0 || head % shape.group == 0)) {
-        kernels::add_bias(space.keys.at(row, 0), block.count,
-                          head_entries(problem_->bk, shape.key_head(head)));
-        spread = kernels::normalise(space.keys.at(row, 0), block.count, norm);
-      }
-      const Factor keys = Factor::of(space.keys.at(row, 0), width, block.count).transposed();
-      const Factor values = Factor::of(space.values.at(row, 0), width, block.count);
-      if (measurements_ != nullptr) {
-        Measurements::Head& measured = measurements_->heads[head];
-        raise_to_largest_square(keys.hi, measured.keys);
-        raise_to_largest_square(values.hi.transposed(), measured.values);
-        measured.key_spread.include(spread);
-      }
+      const Factor keys = keys_of(head, share, block, space);
+      const Factor values = Factor::of(part_for(space.values, share, head), width, block.count);
+      if (measurements_ != nullptr)
+        raise_to_largest_square(values.hi.transposed(), measurements_->heads[head].values);
       for (size_t query = 0; query < share.queries; query += kQueriesAtOnce) {
         const size_t cols = std::min(kQueriesAtOnce, share.queries - query);
         const Panel softmax = space.softmax.at(i * kernels::kSoftmaxRows, query);
@@ -63,7 +81,7 @@ void Pass::attend_reordered(const Share& share, const Workspace& space) const {
   const size_t width = shape.head_width;
   const size_t cols = share.heads * share.queries;
   // In rising order: a head's last vector spills into the next head's lanes.
-  for (size_t i = 0; i < share.heads; ++i) {
+  for (size_t i = 0; i < share.heads && !plan_.forms_keys; ++i) {
     const size_t head = share.first_head + i;
     const Panel folded = space.folded.at(0, i * share.queries);
     multiply(Operand::of(problem_->wk).take_depth(shape.key_head(head) * width, width),
@@ -76,9 +94,19 @@ void Pass::attend_reordered(const Share& share, const Workspace& space) const {
   for (size_t index = 0; index < context_.blocks(); ++index) {
     checkpoint();
     const Context::Block block = context_.block(index);
-    context_.for_each_part(block, Context::kForKeys, [&](const Factor& rows, size_t at) {
-      rows.multiply(folded, space.scores.at(at, 0), cols);
-    });
+    if (plan_.forms_keys) {
+      form_keys(share, block, space);
+      for (size_t i = 0; i < share.heads; ++i) {
+        const size_t head = share.first_head + i;
+        keys_of(head, share, block, space)
+            .multiply(q_.at(head * width, share.first_query), space.scores.at(0, i * share.queries),
+                      share.queries);
+      }
+    } else {
+      context_.for_each_part(block, Context::kForKeys, [&](const Factor& rows, size_t at) {
+        rows.multiply(folded, space.scores.at(at, 0), cols);
+      });
+    }
     kernels::fold_scores(space.scores, block.count, cols, plan_.scale, space.softmax, block.write());
     if (block.first > 0) kernels::apply_factor(space.mixed, space.mixed, d, cols, space.softmax);
     context_.for_each_part(block, Context::kForValues, [&](const Factor& rows, size_t at) {

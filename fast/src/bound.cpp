@@ -157,7 +157,7 @@ class HeadBounds {
     const size_t width = plan_.shape.head_width;
     const auto [q, q_error] = queries(head, query);
     const double wk = norms_.wk[plan_.shape.key_head(head)];
-    if (plan_.order == Order::kDirect) {
+    if (plan_.forms_keys) {
       const double k = norm_from(measured_.heads[head].keys);
       double k_error = through_weight(key_rows_) * wk;
       if (has_key_norm_)

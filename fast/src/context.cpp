@@ -66,11 +66,14 @@ kernels::Spread Input::prepare(std::span<const size_t> chosen, const Panel& norm
 }
 
 void Factor::multiply(const Panel& b, const Panel& c, size_t cols, kernels::Write write) const {
-  kernels::multiply(hi, b, c, cols, write);
-  if (lo == nullptr) return;
+  if (lo == nullptr) return kernels::multiply(hi, b, c, cols, write);
+  // Plain doubles are enough for the low part. It goes first, so that the second sum leaves proper pairs.
   Operand low = hi;
   low.data = lo;
-  kernels::multiply(low, b.rounded(), c, cols, kernels::Write::kAdd);
+  kernels::multiply(low, b.rounded(), {c.lo, nullptr, c.stride}, cols, write);
+  for (size_t row = 0; row < hi.rows && write == kernels::Write::kReplace; ++row)
+    std::fill_n(c.at(row, 0).hi, cols, 0.0);
+  kernels::multiply(hi, b, c, cols, kernels::Write::kAdd);
 }
 
 Context::Context(const Problem& problem, const PassPlan& plan) : problem_(problem), plan_(plan) {

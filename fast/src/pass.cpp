@@ -86,12 +86,14 @@ void Pass::divide_work() {
   if (plan_.order == Order::kDirect) {
     // Each group transposes the keys again, so groups are wide.
     head_groups_ = ceil_div(plan_.shape.key_inner(), 256);
-    // Heads that share their keys stay together, unless that leaves a thread idle.
-    if (plan_.shape.key_heads() >= plan_.threads) heads_in_step_ = plan_.shape.group;
   } else {
     head_groups_ = ceil_div(heads, std::max<size_t>(1, kQueriesAtOnce / plan_.queries));
-    chunks = std::max(ceil_div(plan_.queries, kQueriesAtOnce), ceil_div(plan_.threads, heads));
+    // Where K is formed, each chunk of a head's queries would form it again.
+    if (!plan_.forms_keys)
+      chunks = std::max(ceil_div(plan_.queries, kQueriesAtOnce), ceil_div(plan_.threads, heads));
   }
+  // Heads that share their keys stay together, unless that leaves a thread idle.
+  if (plan_.forms_keys && plan_.shape.key_heads() >= plan_.threads) heads_in_step_ = plan_.shape.group;
   head_groups_ = std::min(heads / heads_in_step_, round_up(head_groups_, plan_.threads));
   query_chunk_ = std::min(plan_.queries, round_up(ceil_div(plan_.queries, chunks), kMaxLanes));
   workspaces_.resize(std::min(plan_.threads, head_groups_ * ceil_div(plan_.queries, query_chunk_)));
@@ -120,17 +122,20 @@ void Pass::lay_out(Scratch& scratch) {
   const size_t heads = ceil_div(shape.heads / heads_in_step_, head_groups_) * heads_in_step_;
   const size_t key_rows = std::min(heads / heads_in_step_, shape.key_heads()) * shape.head_width;
   for (Workspace& space : workspaces_) {
+    if (plan_.forms_keys) {
+      space.context = scratch.take(shape.feats_width(), plan_.key_block);
+      space.keys = scratch.take(key_rows, plan_.key_block, pairs);
+    } else {
+      space.folded = scratch.take(shape.feats_width(), heads * query_chunk_, plan_.compensated_queries());
+    }
     if (plan_.order == Order::kDirect) {
       space.scores = scratch.take(plan_.key_block, std::min(kQueriesAtOnce, plan_.queries), pairs);
       space.softmax = scratch.take(heads * kernels::kSoftmaxRows, plan_.queries, pairs);
-      space.context = scratch.take(shape.feats_width(), plan_.key_block);
-      space.keys = scratch.take(key_rows, plan_.key_block, pairs);
       space.values = scratch.take(key_rows, plan_.key_block, pairs);
     } else {
       const size_t lanes = heads * query_chunk_;
       space.scores = scratch.take(plan_.key_block, lanes, pairs);
       space.softmax = scratch.take(kernels::kSoftmaxRows, lanes, pairs);
-      space.folded = scratch.take(shape.feats_width(), lanes, plan_.compensated_queries());
       space.mixed = scratch.take(shape.feats_width(), lanes, pairs);
     }
   }

@@ -12,7 +12,7 @@ inline constexpr size_t kQueriesAtOnce = 128;
 /// Squared norms of computed intermediates, and how norms amplified errors, for the bound.
 struct Measurements {
   struct Head {
-    double keys = 0, values = 0;  ///< The largest; direct only.
+    double keys = 0, values = 0;  ///< The largest, where they are formed.
     kernels::Spread query_spread, key_spread;
   };
 
@@ -21,7 +21,7 @@ struct Measurements {
   kernels::Spread query_spread;                        ///< Of the latents as queries...
   kernels::Spread latents_spread, feats_spread;        ///< ...and of the context.
   Matrix queries;                                      ///< Rows are heads; columns are queries.
-  Matrix folded_queries;                               ///< Likewise of Q Wk^T; reordered only.
+  Matrix folded_queries;                               ///< Likewise of Q Wk^T, where K is not formed.
   std::vector<Head> heads;
 };
 
@@ -48,7 +48,7 @@ class Pass {
   struct Workspace {
     kernels::Panel scores, softmax;
     kernels::Panel folded, mixed;          // Reordered: (Q Wk^T)^T and (P C)^T.
-    kernels::Panel context, keys, values;  // Direct: a block of C^T, K^T and V^T.
+    kernels::Panel context, keys, values;  // A block of C^T, K^T and V^T, where they are formed.
   };
 
   void form_queries(std::span<const size_t> rows);
@@ -58,6 +58,14 @@ class Pass {
   Share share(size_t index) const;
   void attend_direct(const Share& share, const Workspace& space) const;
   void attend_reordered(const Share& share, const Workspace& space) const;
+  /// Writes this block of K^T or V^T, for all the share's heads, into the workspace.
+  void project_block(MatrixView weight, const Share& share, const Context::Block& block, Context::Use use,
+                     const Workspace& space) const;
+  /// One head's rows of such a block.
+  kernels::Panel part_for(const kernels::Panel& projected, const Share& share, size_t head) const;
+  /// Projects a block of K^T, and norms it.
+  void form_keys(const Share& share, const Context::Block& block, const Workspace& space) const;
+  Factor keys_of(size_t head, const Share& share, const Context::Block& block, const Workspace& space) const;
   /// W[:, columns of these heads]^T.
   kernels::Operand head_columns(MatrixView weight, size_t first_head, size_t heads = 1) const;
   /// One head's part of a bias; empty if there is none.

@@ -33,14 +33,14 @@ double work_of_an_item(const Shape& shape) {
 PassPlan::PassPlan(const Problem& item, size_t query_rows, Arithmetic arithmetic, const FastOptions& options)
     : shape(item.shape()), queries(query_rows), arithmetic(arithmetic), threads(options.threads) {
   shape.feats -= static_cast<size_t>(std::ranges::count(item->mask.cells(), 0.0));
-  order = is_given(item->k_norm_weight) ? Order::kDirect
-          : double_double()             ? Order::kReordered
-                                        : options.order.value_or(cheaper_order(shape));
+  order = double_double() ? Order::kReordered : options.order.value_or(cheaper_order(shape));
+  forms_keys = order == Order::kDirect || is_given(item->k_norm_weight);
   key_block = kernels::even_part(shape.keys(), std::clamp<size_t>(options.key_block, 1, kMaxKeyBlock), 8);
   scale = item->spec.scale ? kernels::Scale{1, std::abs(*item->spec.scale)}
                            : kernels::Scale{real(shape.head_width)};
   constexpr size_t kCostOfExp = 30;
-  const double work = multiply_adds(shape, kernels::round_up(queries, kernels::kMaxLanes), order) +
+  const double work = multiply_adds(shape, kernels::round_up(queries, kernels::kMaxLanes),
+                                    forms_keys ? Order::kDirect : order) +
                       real(kCostOfExp * queries * shape.keys() * shape.heads);
   if (threads == 0) threads = threads_for(double_double() ? 4 * work : work);
 }

@@ -23,35 +23,44 @@ constexpr std::string_view kOn = " true yes on 1 ";
 constexpr auto kHeads = [](const Shape& shape) { return real(shape.heads); };
 constexpr auto kOne = [](const Shape&) { return 1.0; };
 
-constexpr std::array<Option, 18> kOptions{{
-    {"a mask", " mask masks masked masking attnmask padding lengths lens seqlens ", " false no off ", nullptr,
-     " mask "},
+constexpr std::array<Option, 20> kOptions{{
+    {"a mask", " mask masks masked masking attnmask padding lengths lens seqlens kv_len is_pad ",
+     " false no off ", nullptr, " mask "},
+    {"a mask", " =valid =keep =visible =attend ", " false no off 0 true yes on 1 ", nullptr, " mask "},
     {"a causal mask", " causal iscausal ", kOff, nullptr, " mask "},
     {"fewer keys", " window top_k topk ", kOff},
-    {"a norm", " norm norms layernorm layernorms rmsnorm qknorm prenorm ln eps epsilon gamma beta ",
+    {"a norm",
+     " norm norms layernorm layernorms rmsnorm rms_weight qknorm qnorm knorm prenorm ln eps epsilon gamma "
+     "beta ",
      " false no off ", nullptr,
      " norm eps latents_norm_weight latents_norm_bias feats_norm_weight feats_norm_bias q_norm_weight "
      "q_norm_bias k_norm_weight k_norm_bias "},
     {"biases",
-     " bias biases bq bk bv bo bqkv b_q b_k b_v b_o b_out q_b k_b v_b o_b wq_b wk_b wv_b wo_b qkv_b =b ",
+     " bias biases qbias kbias vbias bout bq bk bv bo bqkv b_q b_k b_v b_o b_out q_b k_b v_b o_b wq_b wk_b "
+     "wv_b wo_b qkv_b =b ",
      kOff, nullptr, " bq bk bv bo "},
     {"another scale", " scale scaling scaled ", " true yes on ",
      [](const Shape& s) { return 1 / std::sqrt(real(s.head_width)); }, " scale "},
     {"another scale", " temperature =tau ", " ", kOne, " scale "},
     {"a cap on scores", " softcap softcapping soft_cap logit_cap clip_qkv ", kOff},
     {"dropout", " dropout attn_drop proj_drop pdrop p_drop drop_p drop_rate ", kOff},
-    {"positions", " pos positions positional position_ids position_embeddings time_emb time_embs =pe ", kOff,
-     nullptr, " latents_pos feats_pos "},
+    {"positions",
+     " pos positions positional position_ids position_embeddings time_emb time_embs time_embed posemb "
+     "feats_pe latents_pe =pe ",
+     kOff, nullptr, " latents_pos feats_pos "},
     {"rotary or relative positions", " rope rotary freqs_cis =cos =sin alibi ", kOff},
-    {"grouped heads", " kv_head kv_heads key_heads key_value_heads gqa ", " false no off ",
+    {"grouped heads", " n_kv kv_head kv_heads key_heads key_value_heads gqa ", " false no off ",
      [](const Shape& s) { return real(s.key_heads()); }, " Wk "},
     {"another number of heads", " =heads =n_head =n_heads =nhead =nheads =num_head attention_heads ", " ",
      kHeads, " num_heads "},
     {"another head width", " head_dim dim_head head_width head_size d_head ", " ",
      [](const Shape& s) { return real(s.head_width); }, " num_heads "},
-    {"no residual", " residual skip_connection ", kOn, nullptr, " residual "},
-    {"other keys than [feats; latents]", " latents_in_keys latents_in_kv concat_latents include_latents ",
+    {"no residual", " residual =residuals skip_connection ", kOn, nullptr, " residual "},
+    {"other keys than [feats; latents]",
+     " latents_in_keys latent_in_keys latents_in_key latents_as_keys latents_in_kv concat_latents "
+     "include_latents ",
      kOn, nullptr, " latents_in_keys "},
+    {"other keys than [feats; latents]", " feats_only ", kOff, nullptr, " latents_in_keys "},
     {"several layers", " =depth layers ", " ", kOne},
     {"more parts", " gate ff ffn mlp sinks zero_attn lora proj_in proj_out =w wq wk wv wo ", kOff},
 }};
@@ -95,7 +104,7 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kSynonym
     {" k bk ", " k bk wk key keys "},
     {" bv ", " v bv wv value values "},
     {" bo ", " o bo wo out dense "},
-    {" latents ", " latents latent query queries "},
+    {" latents ", " latents latent query queries ln_q "},
     {" feats ", " feats feat features context media kv image inputs key keys "},
     {" weight ", " weight gamma gain "},
     {" bias ", " bias beta "},
@@ -118,6 +127,13 @@ std::string nearest_keys(const std::string& words, std::string_view real_keys) {
     if (shared == most) nearest.push_back(fmt::format("'{}'", key));
   }
   return fmt::format("{}", fmt::join(nearest, " or "));
+}
+
+/// What "no_residual" says of the residual.
+std::string_view negated(std::string_view flag) {
+  const std::string spelled = " " + lower_case(excerpt(flag)) + " ";
+  if (kOn.find(spelled) != std::string_view::npos) return "false";
+  return kOff.find(spelled) != std::string_view::npos ? "true" : flag;
 }
 
 bool is_off(const Option& option, std::string_view value, const Shape& shape) {
@@ -155,11 +171,18 @@ void require_harmless(std::string_view key, std::string_view value, const Shape&
       naming_file(excerpt(key), [&] { require_harmless(setting.key(), setting.value().dump(), shape); });
     }
   }
+  const auto is_feature = [&](std::string_view name) { return value.find(name) != std::string_view::npos; };
+  if (words == "_block_" && !value.starts_with('{') && std::ranges::any_of(kFeatureNames, is_feature))
+    throw InputError(
+        fmt::format("{}: is an option of check and generate; a case has each option's own keys", key));
+  const bool is_negated = holds_one_of(words, " no without disable ");
   for (const Option& option : kOptions) {
-    if (!holds_one_of(words, option.words) || is_off(option, value, shape)) continue;
-    const std::string instead = option.real_keys.empty() ? "which this version does not compute"
-                                                         : "but is not one of our keys; the nearest is " +
-                                                               nearest_keys(words, option.real_keys);
+    const std::string_view meant = is_negated && option.off == kOn ? negated(value) : value;
+    if (!holds_one_of(words, option.words) || is_off(option, meant, shape)) continue;
+    std::string instead = option.real_keys.empty() ? "which this version does not compute"
+                                                   : "but is not one of our keys; the nearest is " +
+                                                         nearest_keys(words, option.real_keys);
+    if (instead.ends_with("'mask'")) instead += ", where true attends";
     throw InputError(
         fmt::format("{0}: asks for a block with {1}, {2}. To answer the case without it, remove the key, or "
                     "keep it as '{0}_note'",

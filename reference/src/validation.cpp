@@ -87,7 +87,7 @@ void require_shape(const Views& a, size_t index, const Shape& shape) {
 /// The sizes that the inputs, Wq and Wk imply. A weight that looks transposed counts as it was meant.
 Shape implied_shape(const Views& a) {
   Shape shape{layout_in(a, 0).rows, layout_in(a, 1).rows, a.latents.cols(), to_head_count(real(a.num_heads))};
-  shape.batch = a.spec.batch.size();
+  shape.batch = a.spec.batch.feats;
   shape.latents_in_keys = a.spec.latents_in_keys;
   if (a.feats.cols() != shape.width) shape.other_width = a.feats.cols();
   if (a.feats.cols() != shape.width && (shape.latents_in_keys || a.feats.cols() == 0)) {
@@ -135,7 +135,7 @@ void require_a_visible_key(const Views& a, const Shape& shape) {
     if (std::ranges::count(a.mask.row(item), 1.0) > 0) continue;
     throw InputError(
         fmt::format("mask{}: hides every feat and latents_in_keys is false, so there is no key; true attends",
-                    a.spec.batch.mask > 0 ? fmt::format("[{}]", item) : ""));
+                    a.items_of(kMaskIndex) > 0 ? fmt::format("[{}]", item) : ""));
   }
 }
 

@@ -254,7 +254,9 @@ def main():
     parser.add_argument("--seeds", type=int, default=5, help="for each wrong implementation")
     parser.add_argument("--cases", type=int, default=5000, help="for each correct implementation")
     parser.add_argument("--only", default="", help="implementations whose name contains this")
-    parser.add_argument("--tables", default="wrong,verdicts,options,correct", help="which to measure, in order")
+    parser.add_argument(
+        "--tables", default="wrong,verdicts,options,correct", help="which to measure, in order"
+    )
     options = parser.parse_args()
     seeds = range(1, options.seeds + 1)
     wrong = [(n, mode, seed) for n in WRONG if options.only in n for mode in WRONG[n].modes for seed in seeds]

@@ -77,6 +77,11 @@ def test_limits_and_pinned_numbers():
     [
         ("--block masks", "'masks' is not one of batch, mask"),
         ("--block layer-norm,rms-norm", "exclude each other"),
+        (
+            "--block scale --scale 1e-6 --dtype float16",
+            "--scale: 1e-06 is too small to make cases for in float16",
+        ),
+        ("--block qk-norm --eps 1e-300 --dtype float32", "--eps: 1e-300 is too small"),
         ("--batch 2", "--batch needs batch in --block"),
         ("--block mask --eps 1e-6", "--eps needs a norm"),
         ("--block scale --scale big", "--scale: expected a number"),
@@ -86,6 +91,29 @@ def test_limits_and_pinned_numbers():
 )
 def test_bad_usage(oracle, words, message):
     assert message in oracle("check", EXAMPLE, *words.split(), code=2).stderr
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("float16", 2**-10), ("float32", -1e-12)])
+def test_cases_at_the_least_scale_and_eps_are_finite(dtype, scale):
+    for block in (EVERYTHING, "scale,qk-norm"):
+        assert check(fast, dtype, block=block, scale=scale, eps=1e-30, arrays=True, cases=150, **SMALL)
+
+
+def test_only_feats_make_a_batch():
+    case = {name: np.eye(2) for name in NAMES[:6]} | {"num_heads": 1, "mask": np.array([1, 0])}
+    with_axes = case | {"mask": case["mask"][None], "latents": case["latents"][None]}
+    assert exact(**with_axes).tolist() == exact(**case).tolist()
+
+
+def test_an_ignored_mask_over_zero_rows_is_not_taken_for_padding():
+    rng = np.random.default_rng(0)
+    case = {name: rng.standard_normal((64, 64)) / 8 for name in NAMES[2:6]} | {"num_heads": 4}
+    mask = np.arange(112) < 80
+    case |= {
+        "latents": rng.standard_normal((16, 64)),
+        "feats": rng.standard_normal((112, 64)) * mask[:, None],
+    }
+    assert compare(fast(**case), **case, mask=mask, dtype="bfloat16").mistakes == ["mask-wrong"]
 
 
 def test_a_dropped_batch_axis_and_a_changed_option_fail():

@@ -14,7 +14,7 @@ TENSORS = {name: np.array(CASE[name]) for name in NAMES[:6]}
 OPTIONS = """latent_norm_weight feat_pos attention_mask attnMask
 key_padding_mask is_causal q_bias to_q.bias softmax_scale dropout dropout_p norm1.weight num_kv_heads b_q
 sliding_window softcap rope_theta n_kv_head qkv_b media_time_embs pe feat_lens heads dim_head
-concat_latents depth W1 ff.1.weight lora_A Wk_latents""".split()  # noqa: SIM905
+concat_latents depth W1 ff.1.weight lora_A Wk_latents latent_in_keys residuals qbias valid kv_len""".split()  # noqa: SIM905
 
 
 @pytest.mark.parametrize("key", OPTIONS)
@@ -33,6 +33,9 @@ def test_an_option_is_refused_in_every_format(oracle, key):
         {"format": 3},
         {"Format": "3"},
         {"use_residual": False},
+        {"no_residual": True},
+        {"feats_only": True},
+        {"block": "no-residual"},
         {"format": 1, "latents_in_keys": False},
         {"sm_scale": 0},
         {"n_heads": 2},
@@ -55,6 +58,8 @@ def test_the_users_own_keys_and_options_that_are_off(oracle):
         "mask": None,
         "is_causal": False,
         "dropout": 0.0,
+        "no_residual": False,
+        "valid": True,
         "residual": True,
         "heads": 1,
         "scale": 2**-0.5,

@@ -16,10 +16,9 @@ inline constexpr size_t kMaxKeyBlock = 192;
 
 /// The defaults are the fastest. The result never depends on `threads`.
 struct FastOptions {
-  std::optional<Order> order =
-      std::nullopt;                 ///< By default, the one with fewer operations. A norm on K is direct.
-  size_t threads = 0;               ///< By default, as many as the work is worth.
-  size_t key_block = kMaxKeyBlock;  ///< Keys in one step of the softmax.
+  std::optional<Order> order = std::nullopt;  ///< By default, the one with fewer operations.
+  size_t threads = 0;                         ///< By default, as many as the work is worth.
+  size_t key_block = kMaxKeyBlock;            ///< Keys in one step of the softmax.
 };
 
 double multiply_adds(const Shape& shape, Order order);

@@ -134,8 +134,9 @@ Shape ShapeLimits::smallest() const {
     }
     return sizes ? sizes->least() : 1;
   };
-  Shape shape{least(latents, "--n-latents", 1, kMaxLatents),
-              least(feats, "--n-feats", block.features.has(Feature::kFeatsOnly) ? 1 : 0, kMaxFeats),
+  if (feats && feats->least() == 0 && block.features.has(Feature::kFeatsOnly))
+    throw InputError("--n-feats: sizes must be from 1, since under feats-only no feats means no keys");
+  Shape shape{least(latents, "--n-latents", 1, kMaxLatents), least(feats, "--n-feats", 0, kMaxFeats),
               least(width, "--width", 1, kMaxWidth), least(heads, "--heads", 1, kMaxWidth),
               least(head_width, "--head-width", 1, kMaxWidth)};
   if (shape.inner() > kMaxWidth) {

@@ -8,6 +8,21 @@
 #include "cases/block.hpp"
 
 namespace resampler {
+namespace {
+
+/// Wq is divided by the scale, and some rows' variance is near eps, so the type needs room for both. The
+/// limits are arbitrary; a test shows that cases at them are finite.
+void require_room_for(const BlockChoice& block, Dtype dtype) {
+  const auto require = [&](std::string_view option, std::optional<double> value, double least) {
+    if (value.value_or(0) == 0 || std::abs(*value) >= least) return;
+    throw InputError(fmt::format("{}: {} is too small to make cases for in {}; the least is {}", option,
+                                 *value, traits(dtype).name, least));
+  };
+  require("--scale", block.scale, dtype == Dtype::kFloat16 ? 0x1p-10 : 1e-12);
+  require("--eps", block.eps, 1e-30);
+}
+
+}  // namespace
 
 ShapeLimits admitting(ShapeLimits limits, const Shape& shape) {
   if (!limits.feats && shape.feats == 0) limits.feats = Sizes(0);
@@ -34,6 +49,7 @@ Suite::Suite(const SuiteOptions& options, const Fairness& is_fair) : dtype_(opti
   options.contract.validate();
   if (options.cases == 0) throw InputError("--cases: running no case would prove nothing");
   BlockChoice block = options.limits.block;
+  require_room_for(block, dtype_);
   block.eps = block.eps.value_or(kDefaultEps);
   for (const auto& [name, stored] : built_in_goldens()) {
     const std::optional<Case> arguments = as_block(stored, block);

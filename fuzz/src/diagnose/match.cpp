@@ -39,8 +39,19 @@ std::vector<Theory> single_mistakes(size_t variants_each) {
   return theories;
 }
 
-std::vector<Theory> pairs_of_mistakes() {
-  const std::vector<Theory> common = single_mistakes(2);
+/// Nothing if no suspect has room to act on this case.
+std::optional<Wiring> wire(const Theory& theory, const Trial& trial) {
+  Wiring wiring(trial.arguments);
+  bool acts = false;
+  for (const Suspect& suspect : theory) acts |= !(*suspect.variant)(wiring, trial.contract).empty();
+  return acts ? std::optional(std::move(wiring)) : std::nullopt;
+}
+
+std::vector<Theory> pairs_of_mistakes(const Trials& failing) {
+  std::vector<Theory> common = single_mistakes(2);
+  std::erase_if(common, [&](const Theory& theory) {
+    return std::ranges::none_of(failing, [&](const auto& trial) { return wire(theory, *trial).has_value(); });
+  });
   std::vector<Theory> pairs;
   for (const Theory& first : common) {
     for (const Theory& second : common) {
@@ -48,14 +59,6 @@ std::vector<Theory> pairs_of_mistakes() {
     }
   }
   return pairs;
-}
-
-/// Nothing if no suspect has room to act on this case.
-std::optional<Wiring> wire(const Theory& theory, const Trial& trial) {
-  Wiring wiring(trial.arguments);
-  bool acts = false;
-  for (const Suspect& suspect : theory) acts |= !(*suspect.variant)(wiring, trial.contract).empty();
-  return acts ? std::optional(std::move(wiring)) : std::nullopt;
 }
 
 std::optional<Match> test(const Theory& theory, const Evidence& evidence, Dtype dtype) {
@@ -101,7 +104,7 @@ Diagnosis::Cause cause(const Suspect& suspect, const Trials& failing) {
 
 bool match_catalogue(const Evidence& evidence, Dtype dtype, Search search, Diagnosis& diagnosis) {
   const std::vector<Theory> theories = search == Search::kPairs
-                                           ? pairs_of_mistakes()
+                                           ? pairs_of_mistakes(evidence.failing)
                                            : single_mistakes(search == Search::kCommonest ? 1 : SIZE_MAX);
   std::vector<std::optional<Match>> matches(theories.size());
   constexpr size_t kMostThreads = 4;  // Each may copy the case.

@@ -89,6 +89,8 @@ Noisy RowAlgebra::plus(Noisy rows, MatrixView tensor) {
 
 Noisy RowAlgebra::norm(Noisy rows, MatrixView weight, MatrixView bias) {
   const size_t size = weight.cols();
+  const size_t divisor = wiring_.is_variance_unbiased && size > 1 ? size - 1 : size;
+  const double eps = item_->spec.eps;
   const bool rounds_steps = (wiring_.stored_stages & kNormSteps) != 0;
   const auto step = [&](double x) { return rounds_steps ? wiring_.store(x) : x; };
   note_size(rows.value);
@@ -102,8 +104,9 @@ Noisy RowAlgebra::norm(Noisy rows, MatrixView weight, MatrixView bias) {
     const double mean =
         item_->spec.norm == Norm::kLayer ? step(std::reduce(run.begin(), run.end()) / real(size)) : 0;
     for (double& x : run) x -= mean;
-    const double variance = std::transform_reduce(run.begin(), run.end(), run.begin(), 0.0) / real(size);
-    const double gain = step(1 / std::sqrt(variance + item_->spec.eps));
+    const double variance = std::transform_reduce(run.begin(), run.end(), run.begin(), 0.0) / real(divisor);
+    const double gain =
+        step(1 / (wiring_.is_eps_outside_root ? std::sqrt(variance) + eps : std::sqrt(variance + eps)));
     for (double& x : run) x *= gain;
     if (noisy_) norm_noise.carry(run, mean, gain, rows.sigma.cells().subspan(first, size));
     for (size_t c = 0; c < size; ++c) run[c] = run[c] * weight(0, c) + (is_given(bias) ? bias(0, c) : 0);
@@ -125,7 +128,9 @@ Noisy RowAlgebra::project(const Noisy& rows, MatrixView weight, MatrixView bias,
 
 Noisy RowAlgebra::linear(Site site, const Noisy& rows, MatrixView weight, MatrixView bias) {
   if (site == Site::kValues && noisy_) value_terms = terms_of_values(rows.value, item_);
-  Noisy product = project(rows, weight, bias);
+  Noisy product = site == Site::kValues && wiring_.positions_reach_values
+                      ? project(plus(rows, item_.key_positions()), weight, bias)
+                      : project(rows, weight, bias);
   add(product, bias, noise_);
   if (is_given(site == Site::kQueries ? item_->q_norm_weight : item_->k_norm_weight))
     store(kNormSteps, product.value);

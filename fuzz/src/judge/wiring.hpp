@@ -35,6 +35,7 @@ enum Stage : unsigned {
 struct Wiring {
   explicit Wiring(const Problem& problem)
       : shape(problem.shape()),
+        spec(problem->spec),
         features(problem.features()),
         right_scale(problem->spec.scale.value_or(1 / std::sqrt(real(shape.head_width)))),
         keys(index_range(0, shape.keys())),
@@ -43,10 +44,13 @@ struct Wiring {
   using Rearrange = std::function<Matrix(const Matrix&)>;
 
   Shape shape;
+  Spec spec;
   Features features;
   double right_scale;
   /// Changes the arguments before anything else.
   std::function<void(Case&)> rewrite;
+  /// These act only together with a rewrite.
+  bool is_variance_unbiased = false, is_eps_outside_root = false, positions_reach_values = false;
   /// Rows of [feats; latents] that are attended to, in order, unless the mask hides them. A row past the end
   /// is zero padding.
   std::vector<size_t> keys;

@@ -7,7 +7,8 @@ namespace resampler {
 const std::vector<Mistake>& catalogue() {
   static const std::vector<Mistake> all = [] {
     std::vector<Mistake> mistakes;
-    for (const auto part : {wiring_mistakes, key_mistakes, softmax_mistakes, rounding_mistakes}) {
+    for (const auto part :
+         {option_mistakes, wiring_mistakes, key_mistakes, softmax_mistakes, rounding_mistakes}) {
       std::ranges::move(part(), std::back_inserter(mistakes));
     }
     return mistakes;

@@ -21,6 +21,7 @@ struct Mistake {
 const std::vector<Mistake>& catalogue();
 
 // The catalogue's parts, a file each.
+std::vector<Mistake> option_mistakes();
 std::vector<Mistake> wiring_mistakes();
 std::vector<Mistake> key_mistakes();
 std::vector<Mistake> softmax_mistakes();

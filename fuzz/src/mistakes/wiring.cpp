@@ -150,7 +150,12 @@ std::vector<Mistake> wiring_mistakes() {
                                    : "";
         },
         if_square(residual(kQueries, 1, "Q is added where the latents should be")),
-        if_square(residual(kBeforeProjection, 1, "the latents are added before Wo"))}},
+        if_square(residual(kBeforeProjection, 1, "the latents are added before Wo")),
+        [](Wiring& w, const Contract&) {
+          if (w.spec.residual) return "";
+          add_rewrite(w, [](Case& c) { c.spec.residual = true; });
+          return "the latents are added, though residual is false";
+        }}},
       {"heads-interleaved",
        wrong_head_layout(
            interleaved, "with every h-th column; head i owns the contiguous columns i*d_h to (i+1)*d_h - 1")},

@@ -85,8 +85,9 @@ std::string coverage_text(const Report& report) {
                         report.repeats > 0 ? fmt::format("; and {} repeated calls", report.repeats) : "");
   }
   if (report.skipped > 0) {
-    text +=
-        fmt::format("Skipped: {} cases outside the shape limits or beyond the arithmetic.\n", report.skipped);
+    text += fmt::format(
+        "Skipped: {} cases of another block, outside the shape limits or beyond the arithmetic.\n",
+        report.skipped);
   }
   return text + fmt::format("Allowance used: at most {:.0f}%.\n{}Not tried: {}.\n",
                             100 * report.allowance_used, faults_text(*report.coverage),

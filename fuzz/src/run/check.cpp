@@ -24,9 +24,10 @@ Case read_only_case(const CheckOptions& options) {
     const std::optional<Case> sent = as_block(stored, limits.block);
     if (!sent) {
       throw InputError(fmt::format(
-          "is not a case of --block {}: its options are [{}], and eps and a given scale must agree too",
-          fmt::join(limits.block.features.names(), ","),
-          fmt::join(Problem(stored).features().names(), ", ")));
+          "is not a case of {}: its options are [{}], its eps is {} and its scale {}. A norm cannot be added "
+          "to a case, and the numbers must agree",
+          fmt::join(ShapeLimits{.block = limits.block}.words(), " "),
+          fmt::join(Problem(stored).features().names(), ", "), stored.spec.eps, Wiring(stored).right_scale));
     }
     const Shape shape = sent->shape();
     if (!admitting(limits, shape).allows(shape)) {

@@ -24,7 +24,7 @@ Features options_at_work(const Case& arguments) {
     const bool is_neutral = std::ranges::count(cells, kind.neutral()) == std::ssize(cells);
     if (is_neutral && (kind.role == Role::kMask || kind.role == Role::kAddend)) at_work.tensor(index) = {};
   }
-  if (arguments.spec.batch.size() == 1) at_work.spec.batch = {};
+  if (arguments.spec.batch.feats == 1) at_work.spec.batch = {};
   return Problem(at_work).features();
 }
 

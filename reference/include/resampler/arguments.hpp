@@ -17,11 +17,10 @@ enum class Norm { kLayer, kRms };
 inline constexpr double kDefaultEps = 1e-5;
 
 /// The length of each leading axis, or 0 for none. A tensor's items lie one under the other, and a tensor
-/// with one item serves them all.
+/// with one item serves them all. Only feats can make a batch.
 struct Batch {
   size_t latents = 0, feats = 0, mask = 0;
 
-  size_t size() const { return std::max({latents, feats, mask}); }
   bool operator==(const Batch&) const = default;
 };
 
@@ -170,7 +169,8 @@ const M& Arguments<M>::tensor(size_t index) const {
 
 template <class M>
 size_t Arguments<M>::items_of(size_t index) const {
-  return kTensors[index].items != nullptr ? spec.batch.*kTensors[index].items : 0;
+  const size_t items = kTensors[index].items != nullptr ? spec.batch.*kTensors[index].items : 0;
+  return items == 1 && spec.batch.feats == 0 ? 0 : items;
 }
 
 template <class M>
@@ -192,7 +192,7 @@ Shape Arguments<M>::shape() const {
           wq.cols() / num_heads,
           or_one(wq.cols() / or_one(wk.cols())),
           wk.rows() == latents.cols() ? 0 : wk.rows(),
-          spec.batch.size(),
+          spec.batch.feats,
           spec.latents_in_keys};
 }
 

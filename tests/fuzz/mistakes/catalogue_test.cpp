@@ -15,6 +15,11 @@ Contract contract_for(const Mistake& mistake) {
   return mistake.name == "subnormals-flushed" ? Contract{Dtype::kFloat16} : Contract{};
 }
 
+bool is_in_an_option(const Mistake& mistake) {
+  const std::vector<Mistake> all = option_mistakes();
+  return std::ranges::find(all, mistake.name, &Mistake::name) != all.end();
+}
+
 /// An implementation that makes the mistake in its commonest way.
 Matrix mistaken(const Mistake& mistake, const Case& c) {
   const Contract contract = contract_for(mistake);
@@ -25,12 +30,13 @@ Matrix mistaken(const Mistake& mistake, const Case& c) {
   return entrywise([&](double x) { return wiring.finish ? wiring.finish(x) : to_four_decimals(x); }, values);
 }
 
-TEST(Catalogue, EachMistakeOfTheStatementHasAGoldenThatExposesIt) {
+TEST(Catalogue, EachMistakeHasAGoldenThatExposesIt) {
   for (const Mistake& mistake : catalogue()) {
     if (!contract_for(mistake).is_statement()) continue;
     const auto exposes = [&](const NamedCase& golden) {
-      if (!ShapeLimits{}.allows(golden.arguments.shape()) || !Problem(golden.arguments).features().empty())
-        return false;
+      const bool is_plain =
+          ShapeLimits{}.allows(golden.arguments.shape()) && Problem(golden.arguments).features().empty();
+      if (is_plain == is_in_an_option(mistake)) return false;
       const Expectation expected = expect(golden.arguments, {});
       return expected.is_fair && !judge(expected, mistaken(mistake, golden.arguments), {}).passed();
     };
@@ -43,6 +49,11 @@ TEST(Catalogue, NoMistakeIsTakenForAnother) {
   CheckOptions options{.suite = {.cases = 150, .limits = small}, .save_dir = {}, .shrink_seconds = 0};
   for (const Mistake& mistake : catalogue()) {
     options.suite.contract = contract_for(mistake);
+    options.suite.limits = small;
+    if (is_in_an_option(mistake)) {
+      options.suite.limits.set("--block", "batch,mask,grouped-heads,bias,layer-norm,positions,feats-only");
+      options.suite.limits.heads = Sizes(1, 4);
+    }
     const Report report = check([&](const Case& c) { return mistaken(mistake, c); }, options);
     EXPECT_EQ(report.mistakes(), std::vector{mistake.name}) << to_text(report);
   }
