@@ -58,7 +58,7 @@ int run_generate(const Settings& settings) {
   const size_t count =
       generate(settings.folder, settings.format == "json" ? CaseFormat::kJson : CaseFormat::kSafetensors,
                settings.check.suite);
-  print(printable(fmt::format("wrote {} cases to {}\n", count, settings.folder)));
+  print(printable(fmt::format("wrote {} {} to {}\n", count, count == 1 ? "case" : "cases", settings.folder)));
   return kExitPass;
 }
 

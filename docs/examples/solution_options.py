@@ -30,7 +30,7 @@ def resampler_forward(
         if options["norm"] == "layer":
             rows = rows - rows.mean(-1, keepdims=True)
         rows = rows / np.sqrt((rows * rows).mean(-1, keepdims=True) + options["eps"])
-        return rows * given(f"{name}_norm_weight") + given(f"{name}_norm_bias")
+        return np.asarray(rows * given(f"{name}_norm_weight") + given(f"{name}_norm_bias"))
 
     L, X, wq, wk, wv, wo = (np.asarray(x, float) for x in (latents, feats, Wq, Wk, Wv, Wo))
     X = X if X.size else X.reshape(*X.shape[:-1], 0, len(wk))
@@ -55,5 +55,5 @@ def resampler_forward(
         scores[..., : X.shape[-2]] += np.where(hidden, -np.inf, 0)[..., None, None, None, :]
     weights = np.exp(scores - scores.max(-1, keepdims=True))
     heads = np.moveaxis(weights @ v / weights.sum(-1, keepdims=True), -2, -4)
-    output = heads.reshape(*L.shape[:-1], -1) @ wo + given("bo")
+    output: Array = heads.reshape(*L.shape[:-1], -1) @ wo + given("bo")
     return np.round(output + L if options.get("residual", True) else output, 4)

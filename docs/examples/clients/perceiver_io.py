@@ -24,7 +24,7 @@ def forward(
         attention = PerceiverAttention(
             CONFIG, True, len(Wo), len(Wo), num_heads, q_dim=len(Wq), kv_dim=len(Wk)
         )
-    state = {}
+    state: dict[str, Tensor] = {}
     layers = {
         "self.query": (Wq, "bq"),
         "self.key": (Wk, "bk"),
