@@ -30,11 +30,12 @@ void require_within_limits(size_t index, const Layout& layout) {
 Layout layout_in(const Views& a, size_t index) {
   const size_t items = a.items_of(index);
   const MatrixView tensor = a.tensor(index);
-  if (items > 0 && tensor.rows() % items != 0) {
+  if (items == 0) return {0, tensor.rows(), tensor.cols()};
+  if (tensor.rows() % items != 0) {
     throw InputError(
         fmt::format("{}: {} rows do not make {} items", kTensors[index].name, tensor.rows(), items));
   }
-  return {items, tensor.rows() / std::max<size_t>(items, 1), tensor.cols()};
+  return {items, tensor.rows() / items, tensor.cols()};
 }
 
 std::string meaning_of(size_t index, const Shape& shape) {

@@ -106,7 +106,7 @@ std::vector<ShapeLimits> named_block_sizes(const ShapeLimits& limits) {
   std::vector<ShapeLimits> all{limits};
   for (const BlockDimension& dimension : kBlockDimensions) {
     if (!(limits.*dimension.limit)) continue;
-    for (ShapeLimits pinned : std::exchange(all, {})) {
+    for (ShapeLimits& pinned : std::exchange(all, {})) {
       for (const size_t size : (limits.*dimension.limit)->ends()) {
         pinned.*dimension.limit = Sizes(size);
         all.push_back(pinned);
