@@ -106,8 +106,8 @@ class BorrowedArguments {
 
  private:
   void read(size_t index, nb::handle value) {
-    views_.tensor(index) = tensors_[index].read(value, index);
-    if (kTensors[index].items != nullptr) views_.spec.batch.*kTensors[index].items = tensors_[index].items();
+    const MatrixView view = tensors_[index].read(value, index);
+    views_.set(index, view, tensors_[index].items());
   }
 
   std::array<BorrowedTensor, kTensorCount> tensors_;

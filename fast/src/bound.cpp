@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "reach.hpp"
 #include "resampler/execution.hpp"
 
 namespace resampler {
@@ -115,27 +116,49 @@ class HeadBounds {
     key_rows_ = placed(measured.value_rows, measured.key_rows, error, has_positions_, operation);
   }
 
-  /// Of one head's output for one query.
-  Bounds operator()(size_t head, size_t query) const {
+  /// Step 4: each weight is off by a factor within e^(+-tilt), which moves the probabilities by at most tilt.
+  double tilt(size_t head, size_t query) const {
     const Bounds score = scores(head, query);
     const double scale = plan_.scale.factor / std::sqrt(plan_.scale.root_of);
-    if (!(score.size * std::max(1.0, scale) < 0x1p50)) return {HUGE_VAL, HUGE_VAL};
+    if (!(score.size * std::max(1.0, scale) < 0x1p50)) return HUGE_VAL;
+    return (score.error + 10 * rounding_.operation() * score.size) * scale +
+           rounding_.key_blocks() * rounding_.exp();
+  }
 
-    // Step 4: each weight is off by a factor within e^(+-tilt), which moves the probabilities by at most
-    // tilt.
-    const double tilt = (score.error + 10 * rounding_.operation() * score.size) * scale +
-                        rounding_.key_blocks() * rounding_.exp();
-
-    // Step 5: the weighted mean.
-    const double wv = norms_.wv[plan_.shape.key_head(head)];
-    const double v_error = through_weight(value_rows_) * wv;
-    const double v = plan_.order == Order::kDirect ? norm_from(measured_.heads[head].values) + v_error
-                                                   : (value_rows_.size + value_rows_.error) * wv;
-    const double error = (tilt + 2 * rounding_.sum_over_keys()) * v + v_error;
+  /// Step 5: one head's output for one query.
+  Bounds operator()(size_t head, size_t query) const {
+    const double v = values(head);
+    const double error =
+        (tilt(head, query) + 2 * rounding_.sum_over_keys()) * v + through_weight(value_rows_) * wv(head);
     return {v + bv_, error + (bv_ > 0 ? rounding_.operation() * (v + error + bv_) : 0)};
   }
 
+  /// Step 8: the error that one head, with this tilt and an output of this norm, gives one entry.
+  double closely(size_t head, double tilt, double output, const Reach& reach) const {
+    const bool is_direct = plan_.order == Order::kDirect;
+    const double kappa = rounding_.sum_over_keys();
+    const auto [c, c_error] = value_rows_;
+    const double w = norm_from(reach.w_squares);
+    const double u_error = rounding_.product(plan_.shape.head_width) * wv(head) * w;
+    const double z_error = u_error * c + through_weight(value_rows_) * wv(head) * w;
+    const double in_context = c_error + (is_direct ? 0 : kappa * c);
+    const double in_head = rounding_.product(plan_.shape.feats_width()) * c * wv(head) +
+                           (is_direct ? kappa * values(head) : 0) +
+                           (kappa + rounding_.operation()) * (output + 2 * bv_);
+    return tilt * ((reach.most - reach.least) / 2 + z_error) +
+           in_context * (norm_from(reach.u_squares) + u_error) + in_head * w;
+  }
+
  private:
+  double wv(size_t head) const { return norms_.wv[plan_.shape.key_head(head)]; }
+
+  /// The largest norm of a value.
+  double values(size_t head) const {
+    return plan_.order == Order::kDirect
+               ? norm_from(measured_.heads[head].values) + through_weight(value_rows_) * wv(head)
+               : (value_rows_.size + value_rows_.error) * wv(head);
+  }
+
   /// The error of such a row times Wk or Wv, over the weight's norm.
   double through_weight(const Bounds& rows) const {
     return rounding_.product(plan_.shape.feats_width()) * rows.size + rows.error;
@@ -196,7 +219,6 @@ std::vector<double> grouped_norms(std::span<const double> squares, size_t group)
 WeightNorms::WeightNorms(const Problem& problem) {
   const std::array weights{problem->wq, problem->wk, problem->wv, problem->wo};
   const std::array norms{&wq, &wk, &wv, &wo};
-  constexpr double kCostOfARead = 8;
   parallel_for(weights.size(), threads_for(kCostOfARead * 4 * real(problem->wq.cells().size())),
                [&](size_t i, size_t /*worker*/) {
                  std::vector<double> squares(weights[i].cols());
@@ -207,45 +229,70 @@ WeightNorms::WeightNorms(const Problem& problem) {
                });
 }
 
-Enclosure enclose_rows(const Problem& problem, const WeightNorms& norms, std::span<const size_t> rows,
-                       Arithmetic arithmetic, const FastOptions& options) {
-  const PassPlan plan(problem, rows.size(), arithmetic, options);
-  Measurements measured;
-  const Pass pass(problem, rows, plan, &measured);
-  if (!std::isfinite(
-          std::accumulate(measured.placed_latents.begin(), measured.placed_latents.end(), measured.key_rows)))
+BoundedPass::BoundedPass(const Problem& problem, const WeightNorms& norms, std::span<const size_t> rows,
+                         Arithmetic arithmetic, const FastOptions& options)
+    : problem_(problem),
+      norms_(norms),
+      rows_(rows),
+      plan_(problem, rows.size(), arithmetic, options),
+      pass_(problem, rows, plan_, &measured_),
+      row_factors_(rows.size()) {
+  if (!std::isfinite(std::accumulate(measured_.placed_latents.begin(), measured_.placed_latents.end(),
+                                     measured_.key_rows)))
     problem.require_finite();
-  const HeadBounds bound_head(problem, plan, norms, measured);
+  const HeadBounds bound_head(problem, plan_, norms, measured_);
 
   // Step 6: the output projection. An entry's radius is its row's factor times the norm of its column of Wo.
-  std::vector<double> row_factors(rows.size());
   for (size_t query = 0; query < rows.size(); ++query) {
     double errors = 0;
     double sizes = 0;
-    for (size_t head = 0; head < plan.shape.heads; ++head) {
+    for (size_t head = 0; head < plan_.shape.heads; ++head) {
       const auto [size, error] = bound_head(head, query);
       errors = std::hypot(errors, error);
       sizes = std::hypot(sizes, size + error);
     }
-    row_factors[query] = kSlack * (errors + Rounding{plan}.product(plan.shape.inner()) * sizes);
+    row_factors_[query] = kSlack * (errors + Rounding{plan_}.product(plan_.shape.inner()) * sizes);
   }
+}
 
-  // Step 7: bo costs one operation. The residual is added without error in double, and with one rounding in
-  // double-double.
-  return tabulate(rows.size(), plan.shape.width, [&](size_t row, size_t col) {
-    const kernels::Panel attention = pass.transposed_output().at(col, row);
-    Interval sum = exact_sum(problem->spec.residual ? problem->latents(rows[row], col) : 0, *attention.hi);
-    if (attention.lo != nullptr) {
-      const double tail = sum.lo + *attention.lo;
-      sum = exact_sum(sum.hi, tail);
-      sum.radius = 2 * kUnit * std::abs(tail);
+// Step 7: bo costs one operation. The residual is added without error in double, and with one rounding in
+// double-double.
+Interval BoundedPass::around(size_t query, size_t col, double error) const {
+  const kernels::Panel attention = pass_.transposed_output().at(col, query);
+  Interval sum = exact_sum(problem_->spec.residual ? problem_->latents(rows_[query], col) : 0, *attention.hi);
+  if (attention.lo != nullptr) {
+    const double tail = sum.lo + *attention.lo;
+    sum = exact_sum(sum.hi, tail);
+    sum.radius = 2 * kUnit * std::abs(tail);
+  }
+  sum.radius += error;
+  if (is_given(problem_->bo))
+    sum.radius +=
+        kSlack * Rounding{plan_}.operation() * (std::abs(*attention.hi) + 2 * std::abs(problem_->bo(0, col)));
+  return sum;
+}
+
+Enclosure BoundedPass::closer_look(std::span<const size_t> cols) const {
+  const Shape& shape = plan_.shape;
+  const HeadBounds bound_head(problem_, plan_, norms_, measured_);
+  const Grid<Reach> reaches = reach_of_heads(problem_, plan_, pass_.context(), cols);
+  Matrix errors(rows_.size(), cols.size());
+  std::vector<double> squares(rows_.size());
+  for (size_t head = 0; head < shape.heads; ++head) {
+    const kernels::Panel outputs = pass_.transposed_heads().at(head * shape.head_width, 0);
+    kernels::sum_squares(outputs.as_operand(shape.head_width, rows_.size()).transposed(), squares.data());
+    for (size_t query = 0; query < rows_.size(); ++query) {
+      const double tilt = bound_head.tilt(head, query);
+      const double output = norm_from(squares[query]);
+      for (size_t i = 0; i < cols.size(); ++i) {
+        const Reach& reach = reaches(head, i);
+        errors(query, i) += bound_head.closely(head, tilt, output, reach) +
+                            Rounding{plan_}.product(shape.inner()) * output * norm_from(reach.w_squares);
+      }
     }
-    sum.radius += row_factors[row] * norms.wo[col];
-    if (is_given(problem->bo))
-      sum.radius +=
-          kSlack * Rounding{plan}.operation() * (std::abs(*attention.hi) + 2 * std::abs(problem->bo(0, col)));
-    return sum;
-  });
+  }
+  return tabulate(rows_.size(), cols.size(),
+                  [&](size_t query, size_t i) { return around(query, cols[i], kSlack * errors(query, i)); });
 }
 
 }  // namespace resampler

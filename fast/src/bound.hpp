@@ -13,9 +13,32 @@ struct WeightNorms {
   std::vector<double> wo;          ///< Of each column.
 };
 
-/// Runs a pass for these rows of one item and bounds its error. Needs the default floating-point
-/// environment.
-Enclosure enclose_rows(const Problem& problem, const WeightNorms& norms, std::span<const size_t> rows,
-                       Arithmetic arithmetic, const FastOptions& options);
+/// A pass over some rows of one item, and the bound on its error. It refers to its arguments, and needs the
+/// default floating-point environment.
+class BoundedPass {
+ public:
+  BoundedPass(const Problem& problem, const WeightNorms& norms, std::span<const size_t> rows,
+              Arithmetic arithmetic, const FastOptions& options);
+
+  /// Of row rows[query] of the output.
+  Interval operator()(size_t query, size_t col) const {
+    return around(query, col, row_factors_[query] * norms_.wo[col]);
+  }
+
+  /// Queries x these columns, by a bound that costs more and is many times tighter. Not in double-double.
+  Enclosure closer_look(std::span<const size_t> cols) const;
+
+ private:
+  /// `error` is that of the heads times Wo.
+  Interval around(size_t query, size_t col, double error) const;
+
+  const Problem& problem_;
+  const WeightNorms& norms_;
+  std::span<const size_t> rows_;
+  PassPlan plan_;
+  Measurements measured_;
+  Pass pass_;
+  std::vector<double> row_factors_;
+};
 
 }  // namespace resampler

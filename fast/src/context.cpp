@@ -11,8 +11,7 @@ using kernels::Panel;
 
 namespace {
 
-/// Arbitrary: what reading a number costs, and preparing one, in multiply-adds.
-constexpr double kCostOfARead = 8;
+/// Arbitrary: what preparing a number costs, in multiply-adds.
 constexpr double kCostOfPreparing = 64;
 
 /// Exact doubles: any low parts are cleared.

@@ -37,6 +37,9 @@ class Pass {
 
   /// d x queries.
   const kernels::Panel& transposed_output() const { return model_; }
+  /// inner x queries.
+  const kernels::Panel& transposed_heads() const { return heads_; }
+  const Context& context() const { return context_; }
 
  private:
   /// Heads [first_head, first_head + heads) for queries [first_query, first_query + queries).

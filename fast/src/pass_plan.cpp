@@ -33,12 +33,8 @@ double work_of_an_item(const Shape& shape) {
 PassPlan::PassPlan(const Problem& item, size_t query_rows, Arithmetic arithmetic, const FastOptions& options)
     : shape(item.shape()), queries(query_rows), arithmetic(arithmetic), threads(options.threads) {
   shape.feats -= static_cast<size_t>(std::ranges::count(item->mask.cells(), 0.0));
-  const bool has_key_norm = is_given(item->k_norm_weight);
-  // There an open row costs all of K again, so the direct order's tighter bound is worth forming V for.
-  const bool prefers_direct = has_key_norm && arithmetic == Arithmetic::kCareful;
-  order = double_double() ? Order::kReordered
-                          : options.order.value_or(prefers_direct ? Order::kDirect : cheaper_order(shape));
-  forms_keys = order == Order::kDirect || has_key_norm;
+  order = double_double() ? Order::kReordered : options.order.value_or(cheaper_order(shape));
+  forms_keys = order == Order::kDirect || is_given(item->k_norm_weight);
   key_block = kernels::even_part(shape.keys(), std::clamp<size_t>(options.key_block, 1, kMaxKeyBlock), 8);
   scale = item->spec.scale ? kernels::Scale{1, std::abs(*item->spec.scale)}
                            : kernels::Scale{real(shape.head_width)};

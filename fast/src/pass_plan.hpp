@@ -5,6 +5,9 @@
 
 namespace resampler {
 
+/// Arbitrary: what reading a number from memory costs, in multiply-adds.
+inline constexpr double kCostOfARead = 8;
+
 enum class Arithmetic {
   kPlain,
   kCareful,  ///< Plain, but Q and Q Wk^T, whose errors are amplified most, are rounded only once.

@@ -11,9 +11,6 @@ namespace {
 /// Where the values or a column of Wo are all zeros, as in a freshly initialised model, attention adds
 /// nothing. No bound could show that, and latents in a 16-bit type often lie exactly on a boundary.
 void settle_untouched_columns(const Problem& item, PartialAnswer& answer) {
-  const auto is_zero = [](MatrixView m) {
-    return std::ranges::all_of(m.cells(), [](double x) { return x == 0; });
-  };
   const bool no_values = is_zero(item->wv) && is_zero(item->bv);
   for (size_t col = 0; col < item->wo.cols(); ++col) {
     bool untouched = true;
@@ -27,12 +24,37 @@ void settle_untouched_columns(const Problem& item, PartialAnswer& answer) {
   }
 }
 
-Enclosure enclose_all(const Problem& problem, Arithmetic arithmetic, const FastOptions& options) {
+Enclosure enclose_all(const Problem& problem, Arithmetic arithmetic, const FastOptions& options,
+                      bool closely = false) {
   const DefaultFloatEnvironment environment;
   const WeightNorms norms(problem);
-  return enclose_by_item(problem, work_of_an_item(problem.shape()), [&](const Problem& item) {
-    return enclose_rows(item, norms, index_range(0, item.shape().latents), arithmetic, options);
+  const Shape& shape = problem.shape();
+  const std::vector<size_t> rows = index_range(0, shape.latents);
+  return enclose_by_item(problem, work_of_an_item(shape), [&](const Problem& item) {
+    const BoundedPass pass(item, norms, rows, arithmetic, options);
+    return closely ? pass.closer_look(index_range(0, shape.width))
+                   : tabulate(rows.size(), shape.width, std::cref(pass));
   });
+}
+
+void narrow_open_rows(const Problem& item, const WeightNorms& norms, Arithmetic arithmetic,
+                      const FastOptions& options, PartialAnswer& answer) {
+  const std::vector<size_t> rows = answer.open_rows();
+  if (rows.empty()) return;
+  const BoundedPass pass(item, norms, rows, arithmetic, options);
+  for (size_t query = 0; query < rows.size(); ++query) {
+    for (size_t col = 0; col < item.shape().width; ++col) answer.narrow({rows[query], col}, pass(query, col));
+  }
+  // Derived: this many columns cost half of what a row does in double-double.
+  constexpr size_t kMostColumnsForARow = 4;
+  const std::vector<size_t> cols = answer.open_columns();
+  if (cols.empty() || arithmetic == Arithmetic::kDoubleDouble ||
+      cols.size() > kMostColumnsForARow * answer.open_rows().size())
+    return;
+  const Enclosure closer = pass.closer_look(cols);
+  for (size_t query = 0; query < rows.size(); ++query) {
+    for (size_t i = 0; i < cols.size(); ++i) answer.narrow({rows[query], cols[i]}, closer(query, i));
+  }
 }
 
 Answer prove_item(const Problem& item, const WeightNorms& norms, const FastOptions& options) {
@@ -40,10 +62,8 @@ Answer prove_item(const Problem& item, const WeightNorms& norms, const FastOptio
   settle_untouched_columns(item, answer);
   if (answer.open_rows().size() < item.shape().latents)
     item.require_finite();  // No pass will read those rows.
-  for (const Arithmetic arithmetic : {Arithmetic::kCareful, Arithmetic::kDoubleDouble}) {
-    const std::vector<size_t> rows = answer.open_rows();
-    if (!rows.empty()) answer.narrow(rows, enclose_rows(item, norms, rows, arithmetic, options));
-  }
+  for (const Arithmetic arithmetic : {Arithmetic::kCareful, Arithmetic::kDoubleDouble})
+    narrow_open_rows(item, norms, arithmetic, options, answer);
   settle_exactly(item, answer, matrix_product);
   if (!answer.open_rows().empty()) settle_by_reference(item, answer);
   return answer.finish();
@@ -59,8 +79,9 @@ Answer proven_answer(const Problem& problem, const FastOptions& options) {
 }
 
 Enclosure enclose(const Problem& problem, Precision precision, const FastOptions& options) {
-  return enclose_all(
-      problem, precision == Precision::kDouble ? Arithmetic::kCareful : Arithmetic::kDoubleDouble, options);
+  return enclose_all(problem,
+                     precision == Precision::kDoubleDouble ? Arithmetic::kDoubleDouble : Arithmetic::kCareful,
+                     options, precision == Precision::kDoubleByEntry);
 }
 
 Enclosure enclose_fast_forward(const Problem& problem, const FastOptions& options) {

@@ -154,7 +154,7 @@ bool could_matter(std::string_view key) {
 }
 
 void require_harmless(std::string_view key, std::string_view value, const Shape& shape) {
-  if (value.size() >= 2 && value.starts_with('"')) value = value.substr(1, value.size() - 2);
+  value = unquoted(value);
   // safetensors files say "format": "pt", which is no version of ours.
   if (const double format = number_in(value);
       lower_case(key) == "format" && !std::isnan(format) && format != 1 && format != kLatestFormat) {

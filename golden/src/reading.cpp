@@ -14,11 +14,6 @@ std::optional<size_t> CaseParts::claim_tensor(std::string_view key) {
   return index;
 }
 
-void CaseParts::set_tensor(size_t index, Stack tensor) {
-  arguments_.tensor(index) = std::move(tensor.values);
-  if (kTensors[index].items != nullptr) arguments_.spec.batch.*kTensors[index].items = tensor.items;
-}
-
 bool CaseParts::is_scalar(std::string_view key) { return lower_case(key) == "num_heads" || is_setting(key); }
 
 void CaseParts::set_scalar(std::string_view key, std::string_view text) {

@@ -22,7 +22,9 @@ class CaseParts {
  public:
   /// The place in kTensors, if `key` names a tensor. Throws if it was named before.
   std::optional<size_t> claim_tensor(std::string_view key);
-  void set_tensor(size_t index, Stack tensor);
+  void set_tensor(size_t index, Stack tensor) {
+    arguments_.set(index, std::move(tensor.values), tensor.items);
+  }
   /// Whether `key` is num_heads or a setting.
   static bool is_scalar(std::string_view key);
   /// From its text, such as 2.0, "rms" or False.
@@ -49,6 +51,7 @@ void require_harmless_in_format_1(const Field& field, const Shape& shape);
 bool has_format_1(const std::vector<Field>& fields);
 bool needs_format_2(const Case& arguments);
 
+std::string_view unquoted(std::string_view text);
 /// NaN unless all of the text is one.
 double number_in(std::string_view text);
 bool means_absent(std::string_view text);

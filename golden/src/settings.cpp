@@ -6,14 +6,9 @@
 namespace resampler {
 namespace {
 
-std::string_view unquoted(std::string_view text) {
-  return text.size() >= 2 && text.starts_with('"') && text.ends_with('"') ? text.substr(1, text.size() - 2)
-                                                                          : text;
-}
-
 [[noreturn]] void refuse(std::string_view key, std::string_view expected, std::string_view text) {
   throw InputError(fmt::format("{}: expected {}, found {}", key, expected,
-                               text.empty() ? "something else" : excerpt(text)));
+                               text.empty() ? "an array or nothing" : excerpt(text)));
 }
 
 bool to_flag(std::string_view key, std::string_view text) {
@@ -24,6 +19,11 @@ bool to_flag(std::string_view key, std::string_view text) {
 }
 
 }  // namespace
+
+std::string_view unquoted(std::string_view text) {
+  return text.size() >= 2 && text.starts_with('"') && text.ends_with('"') ? text.substr(1, text.size() - 2)
+                                                                          : text;
+}
 
 double number_in(std::string_view text) {
   double value = NAN;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <stdexcept>
 #include <tuple>
 
 namespace resampler {
@@ -35,15 +36,25 @@ Interval exact_sum(double a, double b) {
 
 std::vector<size_t> PartialAnswer::open_rows() const {
   std::vector<size_t> rows;
-  for (size_t row = 0; row < units_.rows(); ++row) {
-    if (std::ranges::any_of(units_.row(row), [](const auto& units) { return !units; })) rows.push_back(row);
+  for (size_t row = 0; row < values_.rows(); ++row) {
+    if (open_in_row_[row] > 0) rows.push_back(row);
   }
   return rows;
 }
 
+std::vector<size_t> PartialAnswer::open_columns() const {
+  const std::vector<size_t> rows = open_rows();
+  std::vector<size_t> cols = index_range(0, rows.empty() ? 0 : values_.cols());
+  std::erase_if(cols, [&](size_t col) {
+    return std::ranges::none_of(rows, [&](size_t row) { return is_open({row, col}); });
+  });
+  return cols;
+}
+
 void PartialAnswer::settle(Entry entry, std::int64_t units) {
   if (std::abs(units) >= static_cast<std::int64_t>(kMaxOutput * kUnitsPerOne)) refuse_as_too_large(entry);
-  units_(entry.row, entry.col) = units;
+  if (is_open(entry)) --open_in_row_[entry.row];
+  values_(entry.row, entry.col) = static_cast<double>(units) / kUnitsPerOne;
 }
 
 void PartialAnswer::settle_tie(Entry entry, std::int64_t units_below) {
@@ -56,12 +67,17 @@ void PartialAnswer::narrow(Entry entry, const Interval& interval) {
   if (!is_open(entry) || !std::isfinite(hi + lo + radius)) return;
   if (std::abs(hi) > 2 * (kMaxOutput + radius)) refuse_as_too_large(entry);
 
-  // In units, the centre is scaled + tail, with |tail| < 0.4: only the boundary at below + 0.5 can be near.
+  // Most entries are far from a boundary. Rounding `scaled` and leaving out `lo` each err by 2^-53 of it.
   const double scaled = hi * kUnitsPerOne;
-  const double product_error = std::fma(hi, kUnitsPerOne, -scaled);
-  const double tail = product_error + lo * kUnitsPerOne;
   const double reach = radius * kUnitsPerOne;
   if (reach > 0.05) return;
+  const auto nearest = static_cast<std::int64_t>(scaled + std::copysign(0.5, scaled));
+  if (std::abs(scaled - static_cast<double>(nearest)) + 0x1p-51 * std::abs(scaled) + reach < 0.4999)
+    return settle(entry, nearest);
+
+  // In units, the centre is scaled + tail, with |tail| < 0.4: only the boundary at below + 0.5 can be near.
+  const double product_error = std::fma(hi, kUnitsPerOne, -scaled);
+  const double tail = product_error + lo * kUnitsPerOne;
   const double below = std::floor(scaled);
   const double past_boundary = (scaled - (below + 0.5)) + tail;
   const double own_rounding = lo == 0 ? 0 : 0x1p-50 * (std::abs(product_error) + std::abs(lo * kUnitsPerOne));
@@ -79,8 +95,8 @@ void PartialAnswer::narrow(std::span<const size_t> rows, const Enclosure& enclos
 }
 
 Answer PartialAnswer::finish() const {
-  const auto to_double = [](const auto& units) { return static_cast<double>(units.value()) / kUnitsPerOne; };
-  Answer answer{entrywise(to_double, units_), ties_};
+  if (!open_rows().empty()) throw std::logic_error("an entry of the answer is still open");
+  Answer answer{values_, ties_};
   std::ranges::sort(answer.ties,
                     [](Entry a, Entry b) { return std::tie(a.row, a.col) < std::tie(b.row, b.col); });
   return answer;

@@ -16,26 +16,28 @@ size_t limit_of(Extent extent) {
   return extent == Extent::kLatents ? kMaxLatents : extent == Extent::kFeats ? kMaxFeats : kMaxWidth;
 }
 
-void require_within_limits(size_t index, const Layout& layout) {
-  const auto& kind = kTensors[index];
-  const auto require = [&](size_t size, size_t limit, const char* noun) {
-    if (size > limit)
-      throw InputError(fmt::format("{}: more {} than the limit of {}", kind.name, noun, limit));
-  };
-  require(layout.items, kMaxBatch, "items");
-  require(layout.rows, limit_of(kind.rows), "rows");
-  require(layout.cols, limit_of(kind.cols), kind.is_vector() ? "entries" : "columns");
+// The messages are made apart, so that these checks cost a tiny case next to nothing.
+[[noreturn]] void refuse_as_past(size_t limit, size_t index, const char* noun) {
+  throw InputError(fmt::format("{}: more {} than the limit of {}", kTensors[index].name, noun, limit));
 }
 
-Layout layout_in(const Views& a, size_t index) {
+inline void require_within_limits(size_t index, const Layout& layout) {
+  const auto& kind = kTensors[index];
+  if (layout.items > kMaxBatch) refuse_as_past(kMaxBatch, index, "items");
+  if (layout.rows > limit_of(kind.rows)) refuse_as_past(limit_of(kind.rows), index, "rows");
+  if (layout.cols > limit_of(kind.cols))
+    refuse_as_past(limit_of(kind.cols), index, kind.is_vector() ? "entries" : "columns");
+}
+
+size_t rows_of_an_item(size_t rows, size_t items, size_t index) {
+  if (rows % items == 0) return rows / items;
+  throw InputError(fmt::format("{}: {} rows do not make {} items", kTensors[index].name, rows, items));
+}
+
+inline Layout layout_in(const Views& a, size_t index) {
   const size_t items = a.items_of(index);
   const MatrixView tensor = a.tensor(index);
-  if (items == 0) return {0, tensor.rows(), tensor.cols()};
-  if (tensor.rows() % items != 0) {
-    throw InputError(
-        fmt::format("{}: {} rows do not make {} items", kTensors[index].name, tensor.rows(), items));
-  }
-  return {items, tensor.rows() / items, tensor.cols()};
+  return {items, items == 0 ? tensor.rows() : rows_of_an_item(tensor.rows(), items, index), tensor.cols()};
 }
 
 std::string meaning_of(size_t index, const Shape& shape) {
@@ -115,10 +117,12 @@ void require_one_batch(const Views& a) {
   for (const size_t index : {size_t{0}, kMaskIndex}) {
     const size_t items = a.items_of(index);
     if (items <= 1 || items == a.spec.batch.feats) continue;
+    const bool is_a_column = index == kMaskIndex && a.mask.cols() == 1 && items == layout_in(a, 1).rows;
     throw InputError(fmt::format(
-        "{}: is a batch of {}, but feats {}; give it that many items, or one for all", kTensors[index].name,
-        items,
-        a.spec.batch.feats == 0 ? "has no batch axis" : fmt::format("is a batch of {}", a.spec.batch.feats)));
+        "{}: is a batch of {}, but feats {}; {}", kTensors[index].name, items,
+        a.spec.batch.feats == 0 ? "has no batch axis" : fmt::format("is a batch of {}", a.spec.batch.feats),
+        is_a_column ? "it looks like a column, so drop its last axis"
+                    : "give it that many items, or one for all"));
   }
 }
 

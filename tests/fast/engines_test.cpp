@@ -137,11 +137,16 @@ TEST(Fast, MultipliesTallAndWideMatrices) {
 TEST(Proven, LeavesLittleToTheSlowerStages) {
   const Case plain = random_case({16, 257, 256, 4, 64});
   for (const Case& c : {plain, with_every_tensor(plain)}) {
-    for (const auto& [precision, widest] :
-         {std::pair(Precision::kDouble, 1e-9), {Precision::kDoubleDouble, 1e-18}}) {
-      const Enclosure enclosure = enclose(c, precision);
-      for (const Interval& x : enclosure.cells()) ASSERT_LT(x.radius, widest);
-    }
+    const auto widest = [&](Precision precision, const FastOptions& options) {
+      const Enclosure enclosure = enclose(c, precision, options);
+      return std::ranges::max(enclosure.cells(), {}, &Interval::radius).radius;
+    };
+    // With a norm on K, the reordered pass is the cheaper one but relies on the closer look.
+    EXPECT_LT(
+        widest(Precision::kDouble, {.order = is_given(c.k_norm_weight) ? Order::kDirect : Order::kReordered}),
+        1e-9);
+    EXPECT_LT(widest(Precision::kDoubleByEntry, {}), 1e-10);
+    EXPECT_LT(widest(Precision::kDoubleDouble, {}), 1e-18);
   }
 }
 

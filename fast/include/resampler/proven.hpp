@@ -8,7 +8,11 @@ namespace resampler {
 /// The same answer as reference_answer, at nearly the fast engine's speed. Throws InputError.
 Answer proven_answer(const Problem& problem, const FastOptions& options = {});
 
-enum class Precision { kDouble, kDoubleDouble };
+enum class Precision {
+  kDouble,
+  kDoubleDouble,
+  kDoubleByEntry  ///< The centres of kDouble, with a tighter bound that is worked out for each column.
+};
 
 /// Intervals that hold the true values, by the bound of docs/proof.md. Where doubles overflow, they say
 /// nothing.

@@ -44,10 +44,11 @@ using Enclosure = Grid<Interval>;
 /// An answer whose entries are settled one by one. Throws InputError for an entry of kMaxOutput or more.
 class PartialAnswer {
  public:
-  PartialAnswer(size_t rows, size_t cols) : units_(rows, cols) {}
+  PartialAnswer(size_t rows, size_t cols) : values_(rows, cols, NAN), open_in_row_(rows, cols) {}
 
-  bool is_open(Entry entry) const { return !units_(entry.row, entry.col); }
+  bool is_open(Entry entry) const { return std::isnan(values_(entry.row, entry.col)); }
   std::vector<size_t> open_rows() const;
+  std::vector<size_t> open_columns() const;
 
   /// `units` counts steps of 1e-4.
   void settle(Entry entry, std::int64_t units);
@@ -62,7 +63,8 @@ class PartialAnswer {
   Answer finish() const;
 
  private:
-  Grid<std::optional<std::int64_t>> units_;
+  Matrix values_;  // NaN while open.
+  std::vector<size_t> open_in_row_;
   std::vector<Entry> ties_;
 };
 

@@ -96,6 +96,8 @@ struct Arguments {
   const M& tensor(size_t index) const;
   /// The length of that tensor's leading axis, or 0.
   size_t items_of(size_t index) const;
+  /// With the length of its leading axis, or 0.
+  void set(size_t index, M value, size_t items);
   bool has(size_t index) const { return index < kRequiredTensors || is_given(tensor(index)); }
   /// The places of the tensors that are given.
   std::vector<size_t> given() const;
@@ -171,6 +173,12 @@ template <class M>
 size_t Arguments<M>::items_of(size_t index) const {
   const size_t items = kTensors[index].items != nullptr ? spec.batch.*kTensors[index].items : 0;
   return items == 1 && spec.batch.feats == 0 ? 0 : items;
+}
+
+template <class M>
+void Arguments<M>::set(size_t index, M value, size_t items) {
+  tensor(index) = std::move(value);
+  if (kTensors[index].items != nullptr) spec.batch.*kTensors[index].items = items;
 }
 
 template <class M>

@@ -131,6 +131,11 @@ inline double largest_size(std::span<const double> numbers) {
   return largest;
 }
 
+/// False for a NaN.
+inline bool is_zero(MatrixView matrix) {
+  return std::ranges::all_of(matrix.cells(), [](double x) { return x == 0; });
+}
+
 /// first, first + 1, ..., end - 1.
 inline std::vector<size_t> index_range(size_t first, size_t end) {
   std::vector<size_t> indices(std::max(first, end) - first);

@@ -9,10 +9,6 @@ namespace {
 constexpr size_t kScoresAtOnce = 400'000;
 constexpr size_t kValuesAtOnce = 200'000;
 
-bool is_zero(const Matrix& matrix) {
-  return std::ranges::all_of(matrix.cells(), [](double x) { return x == 0; });
-}
-
 /// At most 0.
 int common_unit(const std::vector<ExactMatrix>& matrices) {
   int unit = 0;

@@ -12,8 +12,6 @@
 namespace resampler::exact {
 namespace {
 
-bool is_zero(MatrixView tensor) { return largest_size(tensor.cells()) == 0; }
-
 Matrix rational_part(Matrix rows, MatrixView norm_weight, MatrixView norm_bias) {
   if (!is_given(norm_weight)) return rows;
   return tabulate(rows.rows(), rows.cols(),

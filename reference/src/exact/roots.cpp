@@ -12,8 +12,6 @@ namespace {
 
 using Flags = std::vector<bool>;
 
-bool is_zero(MatrixView tensor) { return largest_size(tensor.cells()) == 0; }
-
 template <class Range>
 bool are_equal(const Range& xs) {
   return std::ranges::adjacent_find(xs, std::not_equal_to()) == xs.end();

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "pass.hpp"
+
+namespace resampler {
+
+/// How far one head can move one column of the output. With w that head's part of the column of Wo, key k
+/// adds its weight times z_k = C_k u, where u = Wv w.
+struct Reach {
+  double w_squares = 0, u_squares = 0;
+  double least = HUGE_VAL, most = -HUGE_VAL;  ///< Of z.
+};
+
+/// Heads x these columns, in plain doubles. A column costs half as much as a query does in a reordered pass.
+Grid<Reach> reach_of_heads(const Problem& problem, const PassPlan& plan, const Context& context,
+                           std::span<const size_t> cols);
+
+}  // namespace resampler
