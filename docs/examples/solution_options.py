@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 Array = NDArray[np.float64]
 
 
-def resampler_forward(
+def block(
     latents: ArrayLike,
     feats: ArrayLike,
     Wq: ArrayLike,
@@ -56,4 +56,8 @@ def resampler_forward(
     weights = np.exp(scores - scores.max(-1, keepdims=True))
     heads = np.moveaxis(weights @ v / weights.sum(-1, keepdims=True), -2, -4)
     output: Array = heads.reshape(*L.shape[:-1], -1) @ wo + given("bo")
-    return np.round(output + L if options.get("residual", True) else output, 4)
+    return output + L if options.get("residual", True) else output
+
+
+def resampler_forward(*arguments: Any, **options: Any) -> Array:
+    return np.round(block(*arguments, **options), 4)

@@ -287,6 +287,8 @@ struct Events {
     std::string cause = error.what();
     if (error.id == kNumberOverflow || (!word.empty() && non_finite_length(word) == word.size())) {
       cause = excerpt(word) + " is not a finite number";
+      if (lower_case(reader.position()) == "mask")
+        cause += "; true attends, so convert an additive mask with mask == 0";
     } else if (end > source.size()) {
       cause = "the JSON ends too soon; is the file cut short?";
     } else {

@@ -16,8 +16,9 @@ BY_POSITION = 6
 def _untensored(value: Any) -> Any:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
-        # Left for NumPy to widen, since PyTorch's threads may flush subnormals. bfloat16 only gains zeros.
-        return (value.detach().float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+        # Left for NumPy to widen if it can, since PyTorch's threads may flush subnormals.
+        is_foreign = value.is_floating_point() and value.element_size() < 4 and value.dtype != torch.float16
+        return (value.detach().float() if is_foreign else value).numpy(force=True)
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__") and not hasattr(value, "tolist"):
         return np.from_dlpack(value)
     return value

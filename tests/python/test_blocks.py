@@ -189,3 +189,20 @@ def test_overriding_a_presets_size_leaves_its_d_alone(oracle):
     words = ("--preset", "ip-adapter-plus", "--heads", 1, "--n-feats", 1, "--cases", 1)
     oracle("generate", "cases", *words)
     assert np.shape(json.loads(next(Path("cases").iterdir()).read_text())["Wq"]) == (1280, 64)
+
+
+def test_the_example_runs_generated_cases_with_their_options(oracle):
+    oracle(
+        "generate",
+        "cases",
+        "--block",
+        "idefics2",
+        "--dtype",
+        "float32",
+        "--cases",
+        12,
+        "--format",
+        "safetensors",
+    )
+    subprocess.run([sys.executable, EXAMPLES / "run_cases.py", "cases", "outputs"], check=True)
+    oracle("compare", "cases", "outputs", "--dtype", "float32")

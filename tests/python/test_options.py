@@ -177,3 +177,8 @@ def test_under_norms_a_digit_is_right_or_withheld():
         except Undecided:
             withheld += 1
     assert tied > 30 and withheld < 8
+
+
+def test_an_additive_mask_in_json_is_told_how_to_convert(oracle):
+    case = '{"latents": [[1]], "feats": [[1], [2]], "mask": [0, -Infinity]}'
+    assert "mask == 0" in oracle("forward", "-", input=case, code=2).stderr
