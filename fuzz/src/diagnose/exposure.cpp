@@ -84,7 +84,8 @@ void Exposure::add(const Trial& passed) {
       if (state == kFailed || (state != kNoRoom && whole_pass - projections > work_left)) continue;
       Wiring wiring(passed.arguments);
       if (catalogue()[mistake].variants[variant](wiring, passed.contract).empty()) continue;
-      const double cost = wiring.rewrite ? whole_pass : whole_pass - projections;
+      const double cost =
+          wiring.rewrite || wiring.changes_projections() ? whole_pass : whole_pass - projections;
       state = std::max(state, kNotPlanted);
       if (cost > work_left) continue;
       checkpoint();

@@ -306,10 +306,9 @@ Prediction Model::predict(const Wiring& wiring, Detail detail) const {
     wiring.rewrite(rewritten);
     return Model(rewritten, noise_.dtype, detail, wiring).run_items(wiring, detail);
   }
-  const bool stores_early = (wiring.stored_stages & (kInputs | kNormSteps)) != 0 &&
-                            (wiring.features.has_norm() || wiring.features.has(Feature::kPositions));
-  return stores_early ? Model(arguments_, noise_.dtype, detail, wiring).run_items(wiring, detail)
-                      : run_items(wiring, detail);
+  return wiring.changes_projections()
+             ? Model(arguments_, noise_.dtype, detail, wiring).run_items(wiring, detail)
+             : run_items(wiring, detail);
 }
 
 }  // namespace resampler

@@ -37,19 +37,26 @@ struct Wiring {
       : shape(problem.shape()),
         spec(problem->spec),
         features(problem.features()),
-        right_scale(problem->spec.scale.value_or(1 / std::sqrt(real(shape.head_width)))),
         keys(index_range(0, shape.keys())),
-        scale(right_scale) {}
+        scale(right_scale()) {}
+
+  double right_scale() const { return spec.scale.value_or(1 / std::sqrt(real(shape.head_width))); }
+  /// Whether Q, K and V come out otherwise from the same arguments.
+  bool changes_projections() const {
+    const bool has_early_steps = features.has_norm() || features.has(Feature::kPositions);
+    return is_variance_unbiased || is_eps_outside_root || positions_reach_values ||
+           (has_early_steps && (stored_stages & (kInputs | kNormSteps)) != 0);
+  }
 
   using Rearrange = std::function<Matrix(const Matrix&)>;
 
+  // What the case is.
   Shape shape;
   Spec spec;
   Features features;
-  double right_scale;
+
   /// Changes the arguments before anything else.
   std::function<void(Case&)> rewrite;
-  /// These act only together with a rewrite.
   bool is_variance_unbiased = false, is_eps_outside_root = false, positions_reach_values = false;
   /// Rows of [feats; latents] that are attended to, in order, unless the mask hides them. A row past the end
   /// is zero padding.

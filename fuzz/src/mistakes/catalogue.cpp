@@ -23,6 +23,19 @@ void add_rewrite(Wiring& wiring, std::function<void(Case&)> rewrite) {
   };
 }
 
+Variant rewrites(const std::function<void(Case&)>& rewrite, const std::string& text) {
+  return [=](Wiring& wiring, const Contract&) {
+    add_rewrite(wiring, rewrite);
+    return text;
+  };
+}
+
+Variant only_if(const Room& has_room, const Variant& variant) {
+  return [=](Wiring& wiring, const Contract& contract) {
+    return has_room(wiring) ? variant(wiring, contract) : "";
+  };
+}
+
 std::vector<Variant> in_both_key_orders(const std::vector<Variant>& variants) {
   std::vector<Variant> both = variants;
   for (const Variant& variant : variants) {

@@ -30,6 +30,12 @@ std::vector<Mistake> rounding_mistakes();
 /// A second rewrite follows the first, so that two mistakes can be tried together.
 void add_rewrite(Wiring& wiring, std::function<void(Case&)> rewrite);
 
+Variant rewrites(const std::function<void(Case&)>& rewrite, const std::string& text);
+
+using Room = std::function<bool(const Wiring&)>;
+/// The variant, where the case has room for it.
+Variant only_if(const Room& has_room, const Variant& variant);
+
 /// Adds each variant again for an implementation that puts the latents before the feats, which is correct.
 std::vector<Variant> in_both_key_orders(const std::vector<Variant>& variants);
 

@@ -9,7 +9,6 @@ namespace resampler {
 namespace {
 
 using enum Feature;
-using Room = std::function<bool(const Wiring&)>;
 
 Room with(Feature feature) {
   return [=](const Wiring& w) { return w.features.has(feature); };
@@ -19,20 +18,10 @@ bool has_input_norms(const Wiring& w) { return w.features.norms_inputs(); }
 bool has_norm(const Wiring& w) { return w.features.has_norm(); }
 bool has_items(const Wiring& w) { return w.shape.batch > 1; }
 
-Variant rewrites(const Room& has_room, const std::function<void(Case&)>& rewrite, const std::string& text) {
-  return [=](Wiring& w, const Contract&) -> std::string {
-    if (!has_room(w)) return {};
-    add_rewrite(w, rewrite);
+Variant turns_on(bool Wiring::*choice, const char* text) {
+  return [=](Wiring& w, const Contract&) {
+    w.*choice = true;
     return text;
-  };
-}
-
-/// For a change to the first half of the formula, which only a rewrite makes the model compute again.
-Variant rewires(const Room& has_room, const std::function<void(Wiring&)>& change, const std::string& text) {
-  return [=](Wiring& w, const Contract& contract) {
-    if (has_room(w)) change(w);
-    return rewrites(
-        has_room, [](Case&) {}, text)(w, contract);
   };
 }
 
@@ -41,7 +30,7 @@ Variant leaves_out(const Room& has_room, const std::vector<Matrix Case::*>& tens
   const auto leave_out = [=](Case& c) {
     for (const auto tensor : tensors) c.*tensor = {};
   };
-  return rewrites(has_room, leave_out, text);
+  return only_if(has_room, rewrites(leave_out, text));
 }
 
 void repeat_first_item(Matrix& stack, size_t items) {
@@ -58,7 +47,7 @@ Variant changes_mask(void (*change)(std::span<double>), const char* text) {
       if (!c.spec.latents_in_keys && largest_size(row) == 0) std::ranges::fill(row, 1);
     }
   };
-  return rewrites(with(kMask), rewrite, text);
+  return only_if(with(kMask), rewrites(rewrite, text));
 }
 
 std::vector<Variant> wrong_masks() {
@@ -74,9 +63,9 @@ std::vector<Variant> wrong_masks() {
       changes_mask(leak, "the first hidden feat gets weight"),
       changes_mask([](auto row) { std::ranges::sort(row, std::greater()); },
                    "the mask is taken for a length, but it may hide any feat"),
-      rewrites([](const Wiring& w) { return has_items(w) && w.features.has(kMask); },
-               [](Case& c) { repeat_first_item(c.mask, c.spec.batch.mask); },
-               "every item gets the first one's mask"),
+      only_if([](const Wiring& w) { return has_items(w) && w.features.has(kMask); },
+              rewrites([](Case& c) { repeat_first_item(c.mask, c.spec.batch.mask); },
+                       "every item gets the first one's mask")),
   };
 }
 
@@ -84,18 +73,14 @@ std::vector<Variant> wrong_norms() {
   const auto is_layer_norm = [](const Wiring& w) { return has_norm(w) && w.spec.norm == Norm::kLayer; };
   const auto is_rms_norm = [](const Wiring& w) { return has_norm(w) && w.spec.norm == Norm::kRms; };
   std::vector<Variant> variants{
-      rewires(
-          is_layer_norm, [](Wiring& w) { w.is_variance_unbiased = true; },
-          "a norm's variance is divided by n - 1; divide by n"),
-      rewrites(
-          is_layer_norm, [](Case& c) { c.spec.norm = Norm::kRms; },
-          "a layer norm keeps the mean; subtract it"),
-      rewrites(
-          is_rms_norm, [](Case& c) { c.spec.norm = Norm::kLayer; },
-          "an RMS norm subtracts the mean; keep it"),
-      rewires(
-          has_norm, [](Wiring& w) { w.is_eps_outside_root = true; },
-          "a norm adds eps after the root; add it to the variance"),
+      only_if(is_layer_norm,
+              turns_on(&Wiring::is_variance_unbiased, "a norm's variance is divided by n - 1; divide by n")),
+      only_if(is_layer_norm, rewrites([](Case& c) { c.spec.norm = Norm::kRms; },
+                                      "a layer norm keeps the mean; subtract it")),
+      only_if(is_rms_norm, rewrites([](Case& c) { c.spec.norm = Norm::kLayer; },
+                                    "an RMS norm subtracts the mean; keep it")),
+      only_if(has_norm, turns_on(&Wiring::is_eps_outside_root,
+                                 "a norm adds eps after the root; add it to the variance")),
       leaves_out(has_input_norms, {&Case::latents_norm_weight, &Case::latents_norm_bias},
                  "the latents are not normed"),
       leaves_out(has_input_norms, {&Case::feats_norm_weight, &Case::feats_norm_bias},
@@ -106,9 +91,9 @@ std::vector<Variant> wrong_norms() {
                  "the norms' biases are not added"),
   };
   for (const double eps : {1e-5, 1e-6, 1e-12}) {
-    variants.push_back(rewrites([=](const Wiring& w) { return has_norm(w) && w.spec.eps != eps; },
-                                [=](Case& c) { c.spec.eps = eps; },
-                                fmt::format("a norm's eps is about {:g}; use the given one", eps)));
+    variants.push_back(only_if([=](const Wiring& w) { return has_norm(w) && w.spec.eps != eps; },
+                               rewrites([=](Case& c) { c.spec.eps = eps; },
+                                        fmt::format("a norm's eps is about {:g}; use the given one", eps))));
   }
   return variants;
 }
@@ -146,21 +131,20 @@ std::vector<Mistake> option_mistakes() {
         leaves_out(with(kBias), {&Case::bq, &Case::bk, &Case::bv}, "the biases of Q, K and V are not added"),
         leaves_out(with(kBias), {&Case::bq, &Case::bk, &Case::bv, &Case::bo}, "no bias is added")}},
       {"groups-wrong",
-       {rewrites([](const Wiring& w) { return w.shape.group > 1 && w.shape.key_heads() > 1; }, tile_groups,
-                 "head i uses key head i % key heads; it needs i // group, as repeat_interleave gives")}},
+       {only_if(
+           [](const Wiring& w) { return w.shape.group > 1 && w.shape.key_heads() > 1; },
+           rewrites(tile_groups,
+                    "head i uses key head i % key heads; it needs i // group, as repeat_interleave gives"))}},
       {"positions-wrong",
-       {rewires(
-            with(kPositions), [](Wiring& w) { w.positions_reach_values = true; },
-            "positions reach V; add them for Q and K only"),
+       {only_if(with(kPositions),
+                turns_on(&Wiring::positions_reach_values, "positions reach V; add them for Q and K only")),
         leaves_out(with(kPositions), {&Case::feats_pos}, "feats_pos is not added"),
         leaves_out(with(kPositions), {&Case::latents_pos}, "latents_pos is not added")}},
       {"batch-mixed",
-       {rewrites(
-            has_items, [](Case& c) { repeat_first_item(c.feats, c.spec.batch.feats); },
-            "every item gets the first one's feats"),
-        rewrites(
-            has_items, [](Case& c) { repeat_first_item(c.latents, c.spec.batch.latents); },
-            "every item gets the first one's latents")}},
+       {only_if(has_items, rewrites([](Case& c) { repeat_first_item(c.feats, c.spec.batch.feats); },
+                                    "every item gets the first one's feats")),
+        only_if(has_items, rewrites([](Case& c) { repeat_first_item(c.latents, c.spec.batch.latents); },
+                                    "every item gets the first one's latents"))}},
       {"latents-in-kv", {add_latents_to_keys}},
   };
 }

@@ -8,7 +8,7 @@ namespace {
 
 Variant divides_by(std::string_view name, double (*divisor)(const Shape&)) {
   return [=](Wiring& w, const Contract&) -> std::string {
-    if (1 / divisor(w.shape) == w.right_scale) return {};
+    if (1 / divisor(w.shape) == w.right_scale()) return {};
     w.scale = 1 / divisor(w.shape);
     return fmt::format(
         "scores are {}; {}",
@@ -56,23 +56,13 @@ size_t reshaped(size_t row, size_t col, size_t rows, const Shape& s) {
   return (col / s.head_width * rows + row) * s.head_width + col % s.head_width;
 }
 
-Variant rewrites(void (*rewrite)(Case&), const char* text) {
-  return [=](Wiring& w, const Contract&) {
-    add_rewrite(w, rewrite);
-    return text;
-  };
-}
-
 /// If Wk has the shape of Wq.
 Variant if_alike(const Variant& variant) {
-  return [=](Wiring& w, const Contract& c) {
-    return w.shape.group == 1 && w.shape.other_width == 0 ? variant(w, c) : "";
-  };
+  return only_if([](const Wiring& w) { return w.shape.group == 1 && w.shape.other_width == 0; }, variant);
 }
 
 Variant if_square(const Variant& variant) {
-  return if_alike(
-      [=](Wiring& w, const Contract& c) { return w.shape.width == w.shape.inner() ? variant(w, c) : ""; });
+  return if_alike(only_if([](const Wiring& w) { return w.shape.width == w.shape.inner(); }, variant));
 }
 
 std::vector<Variant> transposed_weights() {
@@ -120,8 +110,8 @@ Matrix identity_like(const Matrix& m) {
 
 std::string right_scaling(const Wiring& wiring, std::string_view lead, int digits) {
   if (wiring.features.has(Feature::kScale))
-    return fmt::format("multiply them by the given scale, {:.{}g}", wiring.right_scale, digits);
-  return fmt::format("{} sqrt(d_h) = {:.{}g}", lead, 1 / wiring.right_scale, digits);
+    return fmt::format("multiply them by the given scale, {:.{}g}", wiring.right_scale(), digits);
+  return fmt::format("{} sqrt(d_h) = {:.{}g}", lead, 1 / wiring.right_scale(), digits);
 }
 
 std::vector<Mistake> wiring_mistakes() {

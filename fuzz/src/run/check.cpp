@@ -27,7 +27,8 @@ Case read_only_case(const CheckOptions& options) {
           "is not a case of {}: its options are [{}], its eps is {} and its scale {}. A norm cannot be added "
           "to a case, and the numbers must agree",
           fmt::join(ShapeLimits{.block = limits.block}.words(), " "),
-          fmt::join(Problem(stored).features().names(), ", "), stored.spec.eps, Wiring(stored).right_scale));
+          fmt::join(Problem(stored).features().names(), ", "), stored.spec.eps,
+          Wiring(stored).right_scale()));
     }
     const Shape shape = sent->shape();
     if (!admitting(limits, shape).allows(shape)) {
