@@ -26,7 +26,7 @@ struct Settings {
   CheckOptions check;
   std::string python = "python3";
   double timeout = 20;
-  std::string json_report, junit_report;
+  std::string json_report, junit_report, html_report;
   std::string format = "json";
   std::optional<std::string> why, name;
   size_t fuzz_cases = 1000;

@@ -11,7 +11,7 @@ namespace {
 int publish(const Report& report, const Settings& settings) {
   cli::publish(
       settings, to_text(report, stdout_style()), [&] { return to_json(report); },
-      [&] { return to_junit(report); });
+      [&] { return to_junit(report); }, [&] { return to_html(report); });
   return static_cast<int>(report.verdict);
 }
 

@@ -130,6 +130,8 @@ class CommandLine {
 
   void add_reports(CLI::App& app) {
     app.add_option("--json", settings_.json_report, "Write a JSON report; - is stdout")->type_name("FILE");
+    app.add_option("--html", settings_.html_report, "Write the report as one web page; - is stdout")
+        ->type_name("FILE");
     add_junit(app);
   }
 

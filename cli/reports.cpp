@@ -22,12 +22,16 @@ bool is_another_kind_of_file(const Path& file) {
          !extension.empty() && extension != ".json" && extension != ".xml";
 }
 
+std::array<std::string, 3> report_paths(const Settings& settings) {
+  return {settings.json_report, settings.junit_report, settings.html_report};
+}
+
 }  // namespace
 
 void remove_old_reports(const std::vector<std::string>& words) {
   for (size_t i = 0; i < words.size() && words[i] != "--"; ++i) {
     const std::string option = words[i].substr(0, words[i].find('='));
-    if (option != "--json" && option != "--junit") continue;
+    if (option != "--json" && option != "--junit" && option != "--html") continue;
     const Path file = option != words[i]     ? words[i].substr(option.size() + 1)
                       : i + 1 < words.size() ? words[i + 1]
                                              : "";
@@ -36,9 +40,11 @@ void remove_old_reports(const std::vector<std::string>& words) {
 }
 
 void require_reports_spare(std::vector<Path> inputs, const Settings& settings) {
-  if (settings.json_report.empty() && settings.junit_report.empty()) return;
-  if (settings.json_report == settings.junit_report && settings.json_report != "-") {
-    throw InputError(settings.json_report + ": --json and --junit need a file each");
+  const auto reports = report_paths(settings);
+  if (std::ranges::all_of(reports, &std::string::empty)) return;
+  for (const std::string& report : reports) {
+    if (!report.empty() && report != "-" && std::ranges::count(reports, report) > 1)
+      throw InputError(report + ": --json, --junit and --html need a file each");
   }
   std::ranges::replace(inputs, Path("-"), Path("/dev/stdin"));
   for (const Path& input : std::vector(inputs)) {
@@ -46,7 +52,7 @@ void require_reports_spare(std::vector<Path> inputs, const Settings& settings) {
       std::ranges::copy(list_files(input, kOutputExtensions), std::back_inserter(inputs));
     }
   }
-  for (const Path report : {settings.json_report, settings.junit_report}) {
+  for (const Path report : reports) {
     if (std::ranges::any_of(inputs, [&](const Path& input) { return is_same_file(report, input); })) {
       throw InputError(report.string() + ": a report would overwrite this input");
     }
@@ -54,14 +60,14 @@ void require_reports_spare(std::vector<Path> inputs, const Settings& settings) {
   }
 }
 
-bool prints_a_report(const Settings& settings) {
-  return settings.json_report == "-" || settings.junit_report == "-";
-}
+bool prints_a_report(const Settings& settings) { return std::ranges::count(report_paths(settings), "-") > 0; }
 
 void publish(const Settings& settings, const std::string& text, const std::function<std::string()>& json,
-             const std::function<std::string()>& junit) {
+             const std::function<std::string()>& junit, const std::function<std::string()>& html) {
   if (!prints_a_report(settings)) print(text);
-  for (const auto& [file, format] : {std::pair(settings.json_report, json), {settings.junit_report, junit}}) {
+  for (const auto& [file, format] : {std::pair(settings.json_report, json),
+                                     {settings.junit_report, junit},
+                                     {settings.html_report, html}}) {
     if (file == "-") {
       print(format());
     } else if (!file.empty()) {

@@ -1,7 +1,12 @@
 resampler_library(fuzz)
 target_link_libraries(resampler_fuzz PUBLIC resampler::fast resampler::golden rapidcheck
-                      PRIVATE Threads::Threads $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+                      PRIVATE Threads::Threads $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
+                              $<BUILD_INTERFACE:Boost::headers>)
 
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/subject/runner.py)
-file(READ src/subject/runner.py runner)
-file(CONFIGURE OUTPUT runner.inc CONTENT "R\"python(@runner@)python\"" @ONLY)
+# Each becomes a string literal in NAME.inc.
+foreach(path src/subject/runner.py src/report/page.css)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  cmake_path(GET path STEM name)
+  file(READ ${path} text)
+  file(CONFIGURE OUTPUT ${name}.inc CONTENT "R\"embedded(@text@)embedded\"" @ONLY)
+endforeach()

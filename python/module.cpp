@@ -115,6 +115,12 @@ void bind_report(nb::module_& module) {
       .def_prop_ro("fewest_lost_keys",
                    [](const Report& r) { return r.coverage.value_or(Coverage()).lost_keys; })
       .def_prop_ro("not_tried", [](const Report& r) { return r.coverage.value_or(Coverage()).not_tried; })
+      .def_prop_ro("stage",
+                   [](const Report& r) {
+                     return r.probing && !r.probing->stage.empty() ? std::optional(r.probing->stage)
+                                                                   : std::nullopt;
+                   })
+      .def("to_html", to_html)
       .def("to_json", to_json)
       .def("to_junit", to_junit)
       .def("__bool__", &Report::passed)

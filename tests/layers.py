@@ -11,7 +11,7 @@ LAYERS = {
     "subject": ["implementation"],
     "judge": ["judge"],
     "mistakes": [],
-    "diagnose": ["coverage"],
+    "diagnose": ["coverage", "probing"],
     "report": ["report"],
     "run": ["check", "gtest"],
     "selftest": ["properties"],
@@ -23,7 +23,7 @@ def faults():
     rank |= {
         str(path.relative_to(FUZZ / "src")): i
         for i, name in enumerate(LAYERS)
-        for path in (FUZZ / "src" / name).glob("*pp")
+        for path in (FUZZ / "src" / name).rglob("*pp")
     }
     for root in (FUZZ / "include", FUZZ / "src"):
         for path in root.rglob("*pp"):

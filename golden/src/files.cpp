@@ -60,7 +60,9 @@ bool is_report(const Path& path) {
              [&](const char* verdict) {
                return start.starts_with(fmt::format(R"({{"verdict":"{}","subject":)", verdict));
              }) ||
-         (start.starts_with('<') && start.find("<testsuite") != std::string::npos);
+         (start.starts_with('<') &&
+          (start.find("<testsuite") != std::string::npos ||
+           start.find(R"(name="generator"content="resampler-oracle")") != std::string::npos));
 }
 
 bool is_our_log(const Path& path) {

@@ -32,6 +32,11 @@ BY_NAME = {
     "residual-from-queries": "residual-wrong",
     "output-projection-missing": "projection-missing",
     "epsilon-in-denominator": "softmax-epsilon",
+    "narrow-value-accumulator": "narrow-accumulator",
+    "narrow-softmax-sum": "narrow-accumulator",
+    "fused-kv-read-per-head": "fused-qkv-layout",
+    "splits-averaged": "split-merge",
+    "scores-soft-capped": "scores-capped",
     "dropout-left-on": "not-deterministic",
 }
 

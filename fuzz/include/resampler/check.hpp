@@ -15,6 +15,7 @@ struct CheckOptions {
   /// report lists them as not tried.
   double patience_seconds = 20;
   std::optional<Path> goldens = std::nullopt;  ///< Runs the cases in this folder instead of the suite.
+  double probe_seconds = 8;                    ///< For finding where a failure starts, and its stage.
 };
 
 // All of these throw InputError for bad options or files.
@@ -26,7 +27,8 @@ Report check(const std::function<Matrix(const Case&)>& forward, const CheckOptio
 
 enum class CaseFormat { kJson, kSafetensors };
 
-/// Writes the cases that `check` would run, one to a file, and returns how many. Replaces nothing.
+/// Writes the cases that `check` would run, and some probes, one to a file, and returns how many. Replaces
+/// nothing.
 size_t generate(const Path& folder, CaseFormat format, const SuiteOptions& options);
 
 /// Judges one saved output, or a folder of them named like their cases.

@@ -10,6 +10,7 @@
 #include "resampler/coverage.hpp"
 #include "resampler/files.hpp"
 #include "resampler/judge.hpp"
+#include "resampler/probing.hpp"
 
 namespace resampler {
 
@@ -54,9 +55,12 @@ struct Report {
 
   std::vector<Finding> findings;
   std::vector<std::string> notes;
+  std::vector<Edge> edges;
+  std::optional<Probing> probing;
   std::optional<Counterexample> counterexample;
-  std::string mapped_case;  ///< The case that `error_map` shows.
-  Matrix error_map;         ///< Judgement::used.
+  std::string mapped_case;    ///< The case that `error_map` shows.
+  Matrix error_map;           ///< Judgement::used.
+  std::string error_pattern;  ///< "latents 65 and up", if its wrong entries lie only there.
 
   double allowance_used = 0;  ///< The most, over passing cases.
   std::vector<std::string>
@@ -79,5 +83,7 @@ struct TextStyle {
 std::string to_text(const Report& report, const TextStyle& style = {});
 std::string to_json(const Report& report);
 std::string to_junit(const Report& report);
+/// One page that needs no network and runs no script.
+std::string to_html(const Report& report);
 
 }  // namespace resampler

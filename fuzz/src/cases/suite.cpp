@@ -99,6 +99,11 @@ Shape Suite::shape_at(size_t index) const {
   return index < goldens_.size() ? goldens_[index].arguments.shape() : step(index).recipe.shape;
 }
 
+std::optional<Recipe> Suite::recipe_of(const std::string& name) const {
+  const size_t index = index_of(name);
+  return index < goldens_.size() || index == size() ? std::nullopt : std::optional(step(index).recipe);
+}
+
 bool Suite::is_essential(size_t index) const { return index < goldens_.size() || step(index).is_essential; }
 
 }  // namespace resampler

@@ -30,6 +30,8 @@ class Suite {
   size_t skipped() const { return skipped_; }
   SuiteCase at(size_t index) const;
   Shape shape_at(size_t index) const;
+  /// Of the case with this name, unless it is a golden or a repeat.
+  std::optional<Recipe> recipe_of(const std::string& name) const;
   bool is_essential(size_t index) const;
   std::vector<Repeat> repeats() const { return plan_ ? plan_->repeats() : std::vector<Repeat>(); }
   /// Of the case with this name; size() for a repeat.

@@ -6,15 +6,34 @@
 namespace resampler {
 namespace {
 
+/// The catalogue's own, with those that these outputs and edges point to.
+Numbers numbers_for(const Evidence& evidence) {
+  Numbers numbers;
+  const auto add = [](std::vector<size_t>& list, const std::vector<size_t>& more) {
+    std::ranges::copy_if(more, std::back_inserter(list),
+                         [&](size_t n) { return std::ranges::count(list, n) == 0; });
+  };
+  add(numbers.key_tiles, solve_tiles(evidence.failing));
+  add(numbers.splits, index_range(3, 9));
+  // An online softmax is right while its keys fit one tile. Saved outputs show no such edge.
+  for (const Edge& edge : evidence.edges) {
+    if (edge.size == "keys" || edge.size == "feats")
+      add(numbers.softmax_tiles, {std::max<size_t>(1, edge.fails - 1)});
+  }
+  add(numbers.softmax_tiles, {2, 8, 16, 32, 128, 256, 512});
+  return numbers;
+}
+
 bool explain_formula(const Evidence& evidence, Dtype dtype, Diagnosis& diagnosis) {
   // A large case makes each try slow, and also makes a match by coincidence unlikely.
   const bool is_large = evidence.failing[0]->shape.numbers() > 50'000;
-  if (is_large && match_catalogue(evidence, dtype, Search::kCommonest, diagnosis)) return true;
-  if (match_catalogue(evidence, dtype, Search::kEveryVariant, diagnosis)) return true;
+  if (is_large && match_catalogue(catalogue(), evidence, dtype, Search::kCommonest, diagnosis)) return true;
+  if (match_catalogue(catalogue(numbers_for(evidence)), evidence, dtype, Search::kEveryVariant, diagnosis))
+    return true;
   // A free parameter or a second mistake fits too easily on little evidence.
   if (wrong_entries(evidence.failing) < 32) return false;
-  return fit_scale(evidence.failing, dtype, diagnosis) ||
-         (!is_large && match_catalogue(evidence, dtype, Search::kPairs, diagnosis));
+  return fit_scale(evidence.failing, dtype, diagnosis) || fit_softmax(evidence, dtype, diagnosis) ||
+         (!is_large && match_catalogue(catalogue(), evidence, dtype, Search::kPairs, diagnosis));
 }
 
 bool is_right_but_rounded(const Trial& trial) {
@@ -62,9 +81,32 @@ size_t wrong_entries(const Trials& trials) {
   return count;
 }
 
+void add_probing(const Evidence& evidence, Diagnosis& diagnosis) {
+  const auto is_one_of = [&](const std::vector<Mistake>& mistakes) {
+    return std::ranges::any_of(diagnosis.causes, [&](const auto& cause) {
+      return std::ranges::count(mistakes, cause.name, &Mistake::name) > 0;
+    });
+  };
+  const auto& probes = evidence.probes;
+  const bool is_accumulator = probes && probes->mistake == "narrow-accumulator";
+  if (is_accumulator) diagnosis = {};
+  if (!diagnosis.looser.empty() || is_one_of(rounding_mistakes())) return;
+  diagnosis.edges = evidence.edges;
+  // Probes rely on each weight and each head's columns playing their own part.
+  if (!probes || is_one_of(layout_mistakes()) || is_one_of(weight_mistakes())) return;
+  diagnosis.probing = probes->probing;
+  if (diagnosis.causes.empty() && !probes->mistake.empty())
+    diagnosis.add(probes->mistake, probes->explanation);
+}
+
 Diagnosis diagnose(const Evidence& evidence, std::span<const Outcome> outcomes) {
   Diagnosis diagnosis;
-  Evidence rest{explain_range(evidence.failing, outcomes, diagnosis), evidence.passing};
+  const auto& probes = evidence.probes;
+  const bool is_elsewhere = probes && !probes->may_be_the_range_of_exp;
+  Evidence rest{is_elsewhere ? evidence.failing : explain_range(evidence.failing, outcomes, diagnosis),
+                evidence.passing, evidence.edges};
+  // A probe makes one stage loud, so it tells apart mistakes that look alike elsewhere.
+  if (probes && probes->failed && diagnosis.causes.empty()) rest.failing.push_back(probes->failed);
   Trials inexact = rest.failing;
   std::erase_if(inexact, [](const auto& t) {
     return t->symptom() != Trial::kWrongValues && t->symptom() != Trial::kBiased;

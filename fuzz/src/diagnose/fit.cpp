@@ -2,13 +2,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <boost/math/tools/minima.hpp>
 
 #include <numeric>
 
+#include "cases/demand.hpp"
 #include "diagnose/diagnose.hpp"
 #include "diagnose/reproduce.hpp"
-#include "mistakes/catalogue.hpp"
+#include "resampler/case_file.hpp"
 
 namespace resampler {
 namespace {
@@ -19,32 +21,44 @@ Wiring with_scale(const Problem& problem, double scale) {
   return wiring;
 }
 
-/// The scale that best explains one output: a coarse search, Brent's method, then Gauss-Newton to the last
-/// digits.
-double best_scale(const Trial& trial) {
-  const auto residuals = [&](double scale) {
-    const double rounding = trial.contract.is_rounded() ? 5e-5 : 0;
-    return entrywise(
-        [&](double value, double got, double allowance) { return (value - got) / (allowance + rounding); },
-        trial.model.predict(with_scale(trial.arguments, scale), Detail::kValues).values, trial.reply.output,
-        trial.expected.allowance);
+/// A number in a mistake, and how many octaves from `centre` it may lie.
+struct Dial {
+  std::function<Wiring(const Trial&, double)> wire;
+  double centre;
+  int farthest_octave;
+};
+
+/// The number that best explains these outputs: a coarse search, Brent's method, then Gauss-Newton to the
+/// last digits.
+double best_setting(const Trials& trials, const Dial& dial) {
+  const auto residuals = [&](double octaves) {
+    std::vector<double> all;
+    for (const auto& trial : trials) {
+      const double rounding = trial->contract.is_rounded() ? 5e-5 : 0;
+      const Matrix values =
+          trial->model.predict(dial.wire(*trial, dial.centre * std::exp2(octaves)), Detail::kValues).values;
+      const Matrix own = entrywise(
+          [&](double value, double got, double allowance) { return (value - got) / (allowance + rounding); },
+          values, trial->reply.output, trial->expected.allowance);
+      all.insert(all.end(), own.cells().begin(), own.cells().end());
+    }
+    return all;
   };
-  const auto dot = [](const Matrix& a, const Matrix& b) {
-    return std::inner_product(a.cells().begin(), a.cells().end(), b.cells().begin(), 0.0);
+  const auto dot = [](const std::vector<double>& a, const std::vector<double>& b) {
+    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
   };
-  const double right = Wiring(trial.arguments).scale;
   const auto loss = [&](double octaves) {
-    const Matrix r = residuals(right * std::exp2(octaves));
-    return dot(r, r);
+    const std::vector<double> r = residuals(octaves);
+    const double squares = dot(r, r);
+    return std::isnan(squares) ? HUGE_VAL : squares;
   };
   // With few entries the loss has several valleys, some of them narrow. All of these are arbitrary.
   constexpr size_t kFewEntries = 64;
-  constexpr int kFarthestOctave = 6;
   constexpr int kBits = 12;
-  const bool has_few = trial.reply.output.cells().size() <= kFewEntries;
+  const bool has_few = trials.size() == 1 && trials[0]->reply.output.cells().size() <= kFewEntries;
   const double step = has_few ? 1.0 / 8 : 1;
-  std::vector<std::pair<double, double>> grid;  // Loss and octaves, from the right scale outwards.
-  for (int i = 0; i * step <= 2 * kFarthestOctave; ++i) {
+  std::vector<std::pair<double, double>> grid;  // Loss and octaves, from the centre outwards.
+  for (int i = 0; i * step <= 2 * dial.farthest_octave; ++i) {
     const double octaves = step * (i % 2 == 0 ? i : -i - 1) / 2;
     grid.emplace_back(loss(octaves), octaves);
   }
@@ -53,15 +67,30 @@ double best_scale(const Trial& trial) {
   for (auto& [least, octaves] : grid) {
     octaves = boost::math::tools::brent_find_minima(loss, octaves - step, octaves + step, kBits).first;
     for (int turn = 0; turn < 3; ++turn) {
-      const Matrix here = residuals(right * std::exp2(octaves));
-      const Matrix slope = entrywise([](double a, double b) { return (a - b) / 1e-6; },
-                                     residuals(right * std::exp2(octaves + 1e-6)), here);
+      const std::vector<double> here = residuals(octaves);
+      std::vector<double> slope = residuals(octaves + 1e-6);
+      std::ranges::transform(slope, here, slope.begin(), [](double a, double b) { return (a - b) / 1e-6; });
       const double change = dot(slope, here) / dot(slope, slope);
       if (std::abs(change) < 0.01) octaves -= change;
     }
     least = loss(octaves);
   }
-  return right * std::exp2(std::ranges::min(grid, {}, &std::pair<double, double>::first).second);
+  return dial.centre * std::exp2(std::ranges::min(grid, {}, &std::pair<double, double>::first).second);
+}
+
+/// The solved number, after its roundings to fewer digits, since people write round numbers.
+std::vector<double> solved(const Trials& trials, Variant (*variant)(double), double centre,
+                           int farthest_octave) {
+  const auto wire = [=](const Trial& trial, double number) {
+    Wiring wiring(trial.arguments);
+    variant(number)(wiring, trial.contract);
+    return wiring;
+  };
+  const double best = best_setting(trials, {wire, centre, farthest_octave});
+  std::vector<double> numbers;
+  for (const int digits : {1, 2, 3, 15})
+    numbers.push_back(to_number("", fmt::format("{:.{}g}", best, digits)));
+  return numbers;
 }
 
 struct Naming {
@@ -78,7 +107,12 @@ Naming naming_of(const Bias& bias, const Problem& problem) {
   if (bias.kind != Bias::kLostKeys) return {};
   // A catalogued mistake that loses the very same keys.
   const std::vector<size_t> kept = bias.lost.dropped_from(problem).keys;
-  for (const Mistake& mistake : key_mistakes()) {
+  const auto largest_tile_in = [](size_t count) {
+    return count == 0 ? 1 : size_t{1} << std::countr_zero(count);
+  };
+  const size_t feats = problem.shape().feats;
+  const size_t kept_feats = feats - std::min(feats, problem.shape().keys() - kept.size());
+  for (const Mistake& mistake : key_mistakes({{largest_tile_in(kept.size()), largest_tile_in(kept_feats)}})) {
     for (const Variant& variant : mistake.variants) {
       Wiring wiring(problem);
       const std::string text = variant(wiring, {});
@@ -96,7 +130,9 @@ bool fit_scale(const Trials& wrong_values, Dtype dtype, Diagnosis& diagnosis) {
   const Trial* clearest = nullptr;
   double clearest_scale = 0;
   for (const auto& trial : wrong_values) {
-    const double scale = best_scale(*trial);
+    const auto wire = [](const Trial& t, double scale) { return with_scale(t.arguments, scale); };
+    constexpr int kFarthestOctave = 6;  // Arbitrary.
+    const double scale = best_setting({trial}, {wire, Wiring(trial->arguments).scale, kFarthestOctave});
     const auto found = fit(*trial, with_scale(trial->arguments, scale), dtype, 1.5);
     if (!found) return false;
     if (!found->telling || (clearest != nullptr && trial->judgement.wrong <= clearest->judgement.wrong)) {
@@ -110,6 +146,25 @@ bool fit_scale(const Trials& wrong_values, Dtype dtype, Diagnosis& diagnosis) {
                                      clearest->shape.head_width, 1 / clearest_scale,
                                      right_scaling(Wiring(clearest->arguments), "it needs", 6)));
   return true;
+}
+
+bool fit_softmax(const Evidence& evidence, Dtype dtype, Diagnosis& diagnosis) {
+  // Arbitrary. Each number takes about fifty passes over these cases.
+  constexpr double kMostWork = 3e7;
+  Trials cheap;
+  double all_work = 0;
+  for (const auto& trial : evidence.failing) {
+    if ((all_work += work(trial->shape)) <= kMostWork) cheap.push_back(trial);
+  }
+  if (cheap.empty()) return false;
+  // Caps and clamps from 1/4 to 4,096, and epsilons from 1e-13 to 16.
+  const std::vector<Mistake> mistakes = softmax_mistakes({{},
+                                                          {},
+                                                          {},
+                                                          solved(cheap, capped_scores, 32, 7),
+                                                          solved(cheap, clamped_scores, 32, 7),
+                                                          solved(cheap, added_epsilon, 1e-6, 24)});
+  return match_catalogue(mistakes, evidence, dtype, Search::kEveryVariant, diagnosis);
 }
 
 bool name_bias(const Trials& wrong_values, Diagnosis& diagnosis) {

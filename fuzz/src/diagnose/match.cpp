@@ -29,9 +29,9 @@ struct Match {
   }
 };
 
-std::vector<Theory> single_mistakes(size_t variants_each) {
+std::vector<Theory> single_mistakes(const std::vector<Mistake>& mistakes, size_t variants_each) {
   std::vector<Theory> theories;
-  for (const Mistake& mistake : catalogue()) {
+  for (const Mistake& mistake : mistakes) {
     for (size_t i = 0; i < std::min(variants_each, mistake.variants.size()); ++i) {
       theories.push_back({{&mistake, &mistake.variants[i]}});
     }
@@ -47,8 +47,8 @@ std::optional<Wiring> wire(const Theory& theory, const Trial& trial) {
   return acts ? std::optional(std::move(wiring)) : std::nullopt;
 }
 
-std::vector<Theory> pairs_of_mistakes(const Trials& failing) {
-  std::vector<Theory> common = single_mistakes(2);
+std::vector<Theory> pairs_of_mistakes(const std::vector<Mistake>& mistakes, const Trials& failing) {
+  std::vector<Theory> common = single_mistakes(mistakes, 2);
   std::erase_if(common, [&](const Theory& theory) {
     return std::ranges::none_of(failing, [&](const auto& trial) { return wire(theory, *trial).has_value(); });
   });
@@ -90,11 +90,11 @@ std::optional<Match> test(const Theory& theory, const Evidence& evidence, Dtype 
 
 /// In the numbers of the shown case, or else of a case where the mistake has room.
 Diagnosis::Cause cause(const Suspect& suspect, const Trials& failing) {
-  return {suspect.mistake->name, [variant = suspect.variant, failing](const Case& shown) {
+  return {suspect.mistake->name, [variant = *suspect.variant, failing](const Case& shown) {
             std::string text;
             for (size_t i = 0; i <= failing.size() && text.empty(); ++i) {
               Wiring wiring(i == 0 ? shown : failing[i - 1]->arguments);
-              text = (*variant)(wiring, failing[0]->contract);
+              text = variant(wiring, failing[0]->contract);
             }
             return text;
           }};
@@ -102,10 +102,11 @@ Diagnosis::Cause cause(const Suspect& suspect, const Trials& failing) {
 
 }  // namespace
 
-bool match_catalogue(const Evidence& evidence, Dtype dtype, Search search, Diagnosis& diagnosis) {
-  const std::vector<Theory> theories = search == Search::kPairs
-                                           ? pairs_of_mistakes(evidence.failing)
-                                           : single_mistakes(search == Search::kCommonest ? 1 : SIZE_MAX);
+bool match_catalogue(const std::vector<Mistake>& mistakes, const Evidence& evidence, Dtype dtype,
+                     Search search, Diagnosis& diagnosis) {
+  const std::vector<Theory> theories =
+      search == Search::kPairs ? pairs_of_mistakes(mistakes, evidence.failing)
+                               : single_mistakes(mistakes, search == Search::kCommonest ? 1 : SIZE_MAX);
   std::vector<std::optional<Match>> matches(theories.size());
   constexpr size_t kMostThreads = 4;  // Each may copy the case.
   parallel_for(

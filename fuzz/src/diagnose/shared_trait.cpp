@@ -28,22 +28,23 @@ constexpr std::array<Measure, 8> kMeasures{
      {"{} items", [](const Shape& s) { return s.items(); }},
      {"{} heads to a key head", [](const Shape& s) { return s.group; }}}};
 
-void add_size_traits(std::vector<Trait>& traits, const Measure& measure, std::span<const Outcome> failures) {
+void add_size_traits(std::vector<Trait>& traits, const Measure& measure, std::span<const Outcome> failures,
+                     bool with_thresholds) {
   const auto size = [of = measure.of](const Outcome& o) { return of(o.shape); };
   const auto text = [&](std::string_view before, auto amount) {
     return std::string(before) + fmt::format(fmt::runtime(measure.pattern), amount);
   };
   const size_t least = size(std::ranges::min(failures, {}, size));
   const size_t most = size(std::ranges::max(failures, {}, size));
-  if (least == most) {
-    traits.push_back({text("only with ", most), [=](const Outcome& o) { return size(o) == most; }});
+  if (with_thresholds && least > 0) {
+    traits.push_back(
+        {text("only with ", least) + " or more", [=](const Outcome& o) { return size(o) >= least; }});
   }
-  if (least > 0) {
-    traits.push_back({text("only above ", least - 1), [=](const Outcome& o) { return size(o) >= least; }});
-  }
-  traits.push_back({text("only up to ", most), [=](const Outcome& o) { return size(o) <= most; }});
+  if (with_thresholds)
+    traits.push_back(
+        {text("only with ", most) + " or less", [=](const Outcome& o) { return size(o) <= most; }});
   for (size_t block = 2; block <= 256; block *= 2) {
-    traits.push_back({text("never with ", fmt::format("a multiple of {}", block)),
+    traits.push_back({text("only without ", fmt::format("a multiple of {}", block)),
                       [=](const Outcome& o) { return size(o) % block != 0; }});
     traits.push_back({text("only with ", fmt::format("a multiple of {}", block)),
                       [=](const Outcome& o) { return size(o) % block == 0; }});
@@ -54,7 +55,7 @@ double extremity(const Outcome& o) { return std::max(std::abs(o.lowest_top), std
 
 }  // namespace
 
-std::string shared_trait(std::span<const Outcome> outcomes) {
+std::string shared_trait(std::span<const Outcome> outcomes, bool with_thresholds) {
   std::vector<Outcome> failures;
   std::ranges::copy_if(outcomes, std::back_inserter(failures),
                        [](const Outcome& o) { return o.symptom != Trial::kNone; });
@@ -62,14 +63,16 @@ std::string shared_trait(std::span<const Outcome> outcomes) {
   for (const Outcome& failure : failures) shapes.insert(describe(failure.shape));
   if (shapes.size() < 2) return {};
   std::vector<Trait> traits;
-  for (const Measure& measure : kMeasures) add_size_traits(traits, measure, failures);
+  for (const Measure& measure : kMeasures) add_size_traits(traits, measure, failures, with_thresholds);
   traits.push_back({"only with more latents than feats",
                     [](const Outcome& o) { return o.shape.latents > o.shape.feats; }});
   traits.push_back({"only when d is not heads x head width",
                     [](const Outcome& o) { return o.shape.width != o.shape.inner(); }});
   const double mildest = extremity(std::ranges::min(failures, {}, extremity));
-  traits.push_back({fmt::format("only when a row's top score reaches {:.3g} in size", mildest),
-                    [=](const Outcome& o) { return extremity(o) >= mildest; }});
+  constexpr double kUsualTop = 8;  // Arbitrary. Below it, low scores go with few keys or small heads.
+  if (mildest > kUsualTop)
+    traits.push_back({fmt::format("only when a row's top score reaches {:.3g} in size", mildest),
+                      [=](const Outcome& o) { return extremity(o) >= mildest; }});
   const std::string_view family = failures[0].family;
   traits.push_back(
       {fmt::format("only on '{}' inputs", family), [=](const Outcome& o) { return o.family == family; }});
@@ -87,7 +90,8 @@ std::string shared_trait(std::span<const Outcome> outcomes) {
   const double chance =
       std::pow(static_cast<double>(fewest) / static_cast<double>(outcomes.size()), real(shapes.size() - 1));
   constexpr double kMostChance = 0.002;  // Arbitrary.
-  return best != nullptr && chance < kMostChance ? best->text : "";
+  if (best == nullptr || chance >= kMostChance) return {};
+  return fmt::format("{}; all {} other cases passed", best->text, std::ssize(outcomes) - fewest);
 }
 
 }  // namespace resampler

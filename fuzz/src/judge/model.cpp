@@ -159,6 +159,8 @@ class Model::Run : public RowAlgebra {
     // TF32 rounds the latents only where they are operands.
     Noisy residual{copy_of(item_->latents),
                    noisy_ ? Noise(noise_.output_type).conversion_error(item_->latents) : Matrix()};
+    if (wiring_.residual == Wiring::Residual::kNormed && is_given(item_->latents_norm_weight))
+      residual = norm(residual, item_->latents_norm_weight, item_->latents_norm_bias);
     if (wiring_.residual == Wiring::Residual::kQueries) residual = known_.qkv.q;
     if (wiring_.residual == Wiring::Residual::kBeforeProjection) residual = project(residual, item_->wo);
     for (size_t i = 0; i < attention.value.cells().size(); ++i) {

@@ -11,7 +11,7 @@
 namespace resampler {
 
 /// A case, what correct code may return for it, and what the implementation did.
-struct Trial {
+struct Trial : std::enable_shared_from_this<Trial> {
   Trial(std::string name, Case arguments, const Contract& contract);
   Trial(const Trial&) = delete;
   Trial& operator=(const Trial&) = delete;

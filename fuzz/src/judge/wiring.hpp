@@ -70,7 +70,7 @@ struct Wiring {
   std::function<double(double)> store;
   unsigned stored_stages = 0;
 
-  enum class Residual { kLatents, kQueries, kBeforeProjection } residual = Residual::kLatents;
+  enum class Residual { kLatents, kNormed, kQueries, kBeforeProjection } residual = Residual::kLatents;
   double residual_weight = 1;
   /// Replaces the final rounding. It must not decrease.
   std::function<double(double)> finish;

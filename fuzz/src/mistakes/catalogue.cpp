@@ -4,15 +4,17 @@
 
 namespace resampler {
 
+std::vector<Mistake> catalogue(const Numbers& numbers) {
+  std::vector<Mistake> all;
+  for (const auto& part : {option_mistakes(), wiring_mistakes(), layout_mistakes(), weight_mistakes(),
+                           key_mistakes(numbers), softmax_mistakes(numbers), rounding_mistakes()}) {
+    all.insert(all.end(), part.begin(), part.end());
+  }
+  return all;
+}
+
 const std::vector<Mistake>& catalogue() {
-  static const std::vector<Mistake> all = [] {
-    std::vector<Mistake> mistakes;
-    for (const auto part :
-         {option_mistakes, wiring_mistakes, key_mistakes, softmax_mistakes, rounding_mistakes}) {
-      std::ranges::move(part(), std::back_inserter(mistakes));
-    }
-    return mistakes;
-  }();
+  static const std::vector<Mistake> all = catalogue({});
   return all;
 }
 

@@ -17,15 +17,33 @@ struct Mistake {
   std::vector<Variant> variants;  ///< The commonest first.
 };
 
+/// The numbers that variants are made for. These few are planted in outputs that passed; a diagnosis adds
+/// those that it solves for.
+struct Numbers {
+  std::vector<size_t> key_tiles{4, 128};        ///< By which keys are cut off or padded.
+  std::vector<size_t> softmax_tiles{1, 4, 64};  ///< Of an online or split softmax.
+  std::vector<size_t> splits{2};                ///< Equal runs of keys.
+  std::vector<double> caps{50}, clamps{50, 10, 700}, epsilons{1e-2, 1e-6};
+};
+
 /// Where several reproduce the outputs equally well, the earlier one is named.
+std::vector<Mistake> catalogue(const Numbers& numbers);
+/// For the default numbers.
 const std::vector<Mistake>& catalogue();
 
-// The catalogue's parts, a file each.
+// The catalogue's parts.
 std::vector<Mistake> option_mistakes();
 std::vector<Mistake> wiring_mistakes();
-std::vector<Mistake> key_mistakes();
-std::vector<Mistake> softmax_mistakes();
+std::vector<Mistake> layout_mistakes();
+std::vector<Mistake> weight_mistakes();
+std::vector<Mistake> key_mistakes(const Numbers& numbers);
+std::vector<Mistake> softmax_mistakes(const Numbers& numbers);
 std::vector<Mistake> rounding_mistakes();
+
+// Variants with a number that is solved for.
+Variant capped_scores(double cap);
+Variant clamped_scores(double limit);
+Variant added_epsilon(double epsilon);
 
 /// A second rewrite follows the first, so that two mistakes can be tried together.
 void add_rewrite(Wiring& wiring, std::function<void(Case&)> rewrite);

@@ -8,7 +8,7 @@
 namespace resampler {
 namespace {
 
-constexpr std::array<size_t, 13> kTiles{4, 128, 8, 16, 32, 64, 256, 512, 1024, 2, 48, 96, 3};
+using Tiles = std::vector<size_t>;
 
 Variant drops(bool (*is_dropped)(size_t key, const Shape&), const char* text) {
   return [=](Wiring& w, const Contract&) {
@@ -18,10 +18,10 @@ Variant drops(bool (*is_dropped)(size_t key, const Shape&), const char* text) {
 
 /// Tiles may run over all the keys, or over the feats with the latents handled apart.
 template <class F>
-std::vector<Variant> for_each_tile(F change) {
+std::vector<Variant> for_each_tile(const Tiles& tiles, F change) {
   std::vector<Variant> over_keys;
   std::vector<Variant> over_feats;
-  for (const size_t tile : kTiles) {
+  for (const size_t tile : tiles) {
     over_keys.emplace_back([=](Wiring& w, const Contract&) { return change(w.keys, tile, "keys"); });
     over_feats.emplace_back([=](Wiring& w, const Contract&) {
       std::vector<size_t> feats = index_range(0, w.shape.feats);
@@ -36,7 +36,7 @@ std::vector<Variant> for_each_tile(F change) {
   return variants;
 }
 
-std::vector<Variant> dropped_tails() {
+std::vector<Variant> dropped_tails(const Tiles& tiles) {
   std::vector<Variant> variants;
   for (const bool keeps_one_tile : {false, true}) {
     const auto drop_tail = [=](std::vector<size_t>& keys, size_t tile, const char* noun) -> std::string {
@@ -45,7 +45,7 @@ std::vector<Variant> dropped_tails() {
       return fmt::format("{} after the last whole tile of {} are ignored; round the number of tiles up", noun,
                          tile);
     };
-    std::ranges::move(for_each_tile(drop_tail), std::back_inserter(variants));
+    std::ranges::move(for_each_tile(tiles, drop_tail), std::back_inserter(variants));
   }
   return variants;
 }
@@ -56,7 +56,7 @@ std::string keep_first_tile(std::vector<size_t>& keys, size_t tile, const char* 
   return fmt::format("only the first {} {} are attended to; loop over all of them", tile, noun);
 }
 
-std::vector<Variant> attended_padding() {
+std::vector<Variant> attended_padding(const Tiles& tiles) {
   std::vector<Variant> variants;
   for (const bool zeros : {true, false}) {
     const auto pad = [=](std::vector<size_t>& keys, size_t tile, const char* noun) -> std::string {
@@ -67,7 +67,7 @@ std::vector<Variant> attended_padding() {
           "{} are padded to a multiple of {} with {}, and the padding gets weight; set its scores to -inf",
           noun, tile, zeros ? "zeros" : "the last one");
     };
-    std::ranges::move(for_each_tile(pad), std::back_inserter(variants));
+    std::ranges::move(for_each_tile(tiles, pad), std::back_inserter(variants));
   }
   return variants;
 }
@@ -83,7 +83,7 @@ Variant drops_end(bool last) {
 
 }  // namespace
 
-std::vector<Mistake> key_mistakes() {
+std::vector<Mistake> key_mistakes(const Numbers& numbers) {
   return {
       {"latents-not-in-kv",
        {drops([](size_t key, const Shape& s) { return key >= s.feats; },
@@ -92,9 +92,9 @@ std::vector<Mistake> key_mistakes() {
        {drops([](size_t key, const Shape& s) { return key < s.feats; },
               "keys and values come from the latents alone; build them from [feats; latents]")}},
       {"key-dropped", in_both_key_orders({drops_end(true), drops_end(false)})},
-      {"tile-dropped", dropped_tails()},
-      {"keys-capped", for_each_tile(keep_first_tile)},
-      {"padding-attended", attended_padding()},
+      {"tile-dropped", dropped_tails(numbers.key_tiles)},
+      {"keys-capped", for_each_tile(numbers.key_tiles, keep_first_tile)},
+      {"padding-attended", attended_padding(numbers.key_tiles)},
   };
 }
 

@@ -79,12 +79,12 @@ Variant without_rescaling(size_t tile, bool rescales_output, bool rescales_total
                   rescales_total    ? "the output so far is"
                   : rescales_output ? "the sum so far is"
                                     : "the sum and output so far are"));
-  return [=](Wiring& w, const Contract& c) { return w.keys.size() > tile ? variant(w, c) : ""; };
+  return only_if([=](const Wiring& w) { return w.keys.size() > tile; }, variant);
 }
 
-std::vector<Variant> online_variants() {
+std::vector<Variant> online_variants(const Numbers& numbers) {
   std::vector<Variant> variants;
-  for (const size_t tile : {1, 2, 4, 8, 16, 32, 64, 128, 256}) {
+  for (const size_t tile : numbers.softmax_tiles) {
     variants.push_back(without_rescaling(tile, false, true));
     variants.push_back(without_rescaling(tile, false, false));
     variants.push_back(without_rescaling(tile, true, false));
@@ -92,17 +92,76 @@ std::vector<Variant> online_variants() {
   return in_both_key_orders(variants);
 }
 
-/// The forms that end in a finite output. Overflow to NaN is recognised in diagnose/range.cpp.
-std::vector<Variant> range_variants() {
+/// A wrong share of the whole for a run of keys that has had its own softmax.
+struct Merge {
+  /// From the run's sum of exp(score - its top), its top less the row's, and its length.
+  double (*share)(double total, double top, size_t keys);
+  bool is_normalised;
+  const char* text;
+};
+
+constexpr std::array<Merge, 5> kMerges{
+    {{[](double, double, size_t) { return 1.0; }, true, "averaged equally"},
+     {[](double total, double, size_t) { return total; }, true,
+      "weighted by their sums, without exp(their maximum)"},
+     {[](double, double top, size_t) { return std::exp(top); }, true,
+      "weighted by exp(their maximum), without their sums"},
+     {[](double, double, size_t) { return 1.0; }, false, "added up"},
+     {[](double, double, size_t keys) { return real(keys); }, true, "weighted by their lengths"}}};
+
+/// The keys are split into runs of `tile`, or if that is 0, into so many `splits`.
+Variant merges(const Merge& merge, size_t tile, size_t splits) {
+  const auto join = [=](Row row, size_t, const Shape&) {
+    const size_t length = tile > 0 ? tile : (row.size() + splits - 1) / splits;
+    const double top = std::ranges::max(row);
+    double all = 0;
+    for (size_t first = 0; first < row.size(); first += length) {
+      const Row run = row.subspan(first, std::min(length, row.size() - first));
+      const double own_top = std::ranges::max(run);
+      softmax(run);
+      const double share = merge.share(1 / std::ranges::max(run), own_top - top, run.size());
+      for (double& x : run) x *= share;
+      all += share;
+    }
+    for (double& x : row) x /= merge.is_normalised ? all : 1;
+  };
+  const std::string runs =
+      tile > 0 ? fmt::format("runs of {} keys", tile) : fmt::format("{} runs of keys", splits);
+  return only_if(
+      [=](const Wiring& w) { return w.keys.size() > std::max<size_t>(tile, 1); },
+      by_rows(join, fmt::format("{} get a softmax each, and are {}; weight each run by its sum times "
+                                "exp(its maximum - the row's)",
+                                runs, merge.text)));
+}
+
+std::vector<Variant> merge_variants(const Numbers& numbers) {
   std::vector<Variant> variants;
-  for (const double limit : {50, 10, 20, 30, 40, 60, 80, 88, 100, 500, 700}) {
-    const auto clamp = [=](Row row, size_t, const Shape&) {
-      for (double& x : row) x = std::clamp(x, -limit, limit);
-      softmax(row);
-    };
-    variants.push_back(by_rows(
-        clamp, fmt::format("scores are clamped to +-{}; subtract each row's maximum instead", limit)));
+  for (const Merge& merge : kMerges) {
+    for (const size_t splits : numbers.splits) variants.push_back(merges(merge, 0, splits));
+    for (const size_t tile : numbers.softmax_tiles) {
+      if (tile > 1) variants.push_back(merges(merge, tile, 0));
+    }
   }
+  return in_both_key_orders(variants);
+}
+
+Variant changes_scores(const std::function<double(double)>& change, const std::string& text) {
+  const auto weights = [=](Row row, size_t, const Shape&) {
+    std::ranges::transform(row, row.begin(), change);
+    softmax(row);
+  };
+  return by_rows(weights, text);
+}
+
+std::vector<Variant> for_each(const std::vector<double>& numbers, Variant (*make)(double)) {
+  std::vector<Variant> variants;
+  std::ranges::transform(numbers, std::back_inserter(variants), make);
+  return variants;
+}
+
+/// The forms that end in a finite output. Overflow to NaN is recognised in diagnose/range.cpp.
+std::vector<Variant> range_variants(const Numbers& numbers) {
+  std::vector<Variant> variants = for_each(numbers.clamps, clamped_scores);
   for (const double stand_in : {-1e4, -1e5, -1e3, -1e2}) {
     const auto floor = [=](Row row, size_t, const Shape&) {
       softmax(row, stand_in, std::ranges::max(row) < stand_in ? 1 : 0);
@@ -114,19 +173,6 @@ std::vector<Variant> range_variants() {
   return variants;
 }
 
-std::vector<Variant> epsilon_variants() {
-  std::vector<Variant> variants;
-  for (const double epsilon : {1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-12}) {
-    const Variant variant = by_rows(
-        [=](Row row, size_t, const Shape&) { softmax(row, -HUGE_VAL, epsilon); },
-        fmt::format("{} is added to the softmax's denominator, which is at least 1 without it", epsilon));
-    variants.emplace_back([=](Wiring& w, const Contract& c) {
-      return epsilon > traits(c.arithmetic()).unit_roundoff() ? variant(w, c) : "";
-    });
-  }
-  return variants;
-}
-
 void exponentiate_only(Row row, size_t /*latent*/, const Shape& /*shape*/) {
   const double top = std::ranges::max(row);
   for (double& x : row) x = std::exp(x - top);
@@ -134,7 +180,27 @@ void exponentiate_only(Row row, size_t /*latent*/, const Shape& /*shape*/) {
 
 }  // namespace
 
-std::vector<Mistake> softmax_mistakes() {
+Variant capped_scores(double cap) {
+  return changes_scores([=](double s) { return cap * std::tanh(s / cap); },
+                        fmt::format("scores follow {0:.6g}*tanh(s/{0:.6g}); this block has no cap", cap));
+}
+
+Variant clamped_scores(double limit) {
+  return changes_scores(
+      [=](double s) { return std::clamp(s, -limit, limit); },
+      fmt::format("scores are clamped to +-{:.6g}; subtract each row's maximum instead", limit));
+}
+
+Variant added_epsilon(double epsilon) {
+  const Variant variant = by_rows(
+      [=](Row row, size_t, const Shape&) { softmax(row, -HUGE_VAL, epsilon); },
+      fmt::format("{:.3g} is added to the softmax's denominator, which is at least 1 without it", epsilon));
+  return [=](Wiring& w, const Contract& c) {
+    return epsilon > traits(c.arithmetic()).unit_roundoff() ? variant(w, c) : "";
+  };
+}
+
+std::vector<Mistake> softmax_mistakes(const Numbers& numbers) {
   return {
       {"softmax-axis",
        {normalises([](size_t i, size_t key, const Shape& s) { return key * s.heads + i / s.latents; },
@@ -149,9 +215,11 @@ std::vector<Mistake> softmax_mistakes() {
         by_rows([](Row, size_t, const Shape&) {},
                 "the scores are used as weights; apply a softmax over the keys")}},
       {"causal-mask", in_both_key_orders({causal(false), causal(true)})},
-      {"online-softmax", online_variants()},
-      {"softmax-range", range_variants()},
-      {"softmax-epsilon", epsilon_variants()},
+      {"online-softmax", online_variants(numbers)},
+      {"split-merge", merge_variants(numbers)},
+      {"softmax-range", range_variants(numbers)},
+      {"scores-capped", for_each(numbers.caps, capped_scores)},
+      {"softmax-epsilon", for_each(numbers.epsilons, added_epsilon)},
   };
 }
 

@@ -1,5 +1,7 @@
-// Mistakes in the scale, the heads, the weights and the residual.
+// Mistakes in the scale, the weights and the residual.
 #include <fmt/ranges.h>
+
+#include <bit>
 
 #include "mistakes/catalogue.hpp"
 
@@ -15,45 +17,6 @@ Variant divides_by(std::string_view name, double (*divisor)(const Shape&)) {
         name == "1" ? "not scaled" : fmt::format("divided by {} = {:.4g}", name, divisor(w.shape)),
         right_scaling(w, "the head width needs", 4));
   };
-}
-
-/// Whether Q, K and V can be cut into heads in another way, once the first half of the formula is done.
-bool has_plain_heads(const Wiring& w) {
-  return w.shape.heads > 1 && w.shape.group == 1 && !w.features.has(Feature::kQkNorm);
-}
-
-/// `source(row, col, rows, shape)` is the flat index that the wrong split puts at (row, col).
-std::vector<Variant> wrong_head_layout(size_t (*source)(size_t, size_t, size_t, const Shape&),
-                                       const char* text) {
-  const auto variant = [=](bool in_split, bool in_merge, const char* where) -> Variant {
-    return [=](Wiring& w, const Contract&) -> std::string {
-      if (!has_plain_heads(w)) return {};
-      const auto split = [=, shape = w.shape](const Matrix& from) {
-        return tabulate(from.rows(), from.cols(),
-                        [&](size_t i, size_t j) { return from.cells()[source(i, j, from.rows(), shape)]; });
-      };
-      const auto merge = [=, shape = w.shape](const Matrix& from) {
-        Matrix to = from;
-        for (size_t i = 0; i < from.rows(); ++i) {
-          for (size_t j = 0; j < from.cols(); ++j) to.cells()[source(i, j, from.rows(), shape)] = from(i, j);
-        }
-        return to;
-      };
-      if (in_split) w.split = split;
-      if (in_merge) w.merge = merge;
-      return fmt::format("heads are {} {}", where, text);
-    };
-  };
-  return {variant(true, true, "split and merged"), variant(true, false, "split"),
-          variant(false, true, "merged")};
-}
-
-size_t interleaved(size_t row, size_t col, size_t /*rows*/, const Shape& s) {
-  return row * s.inner() + col % s.head_width * s.heads + col / s.head_width;
-}
-
-size_t reshaped(size_t row, size_t col, size_t rows, const Shape& s) {
-  return (col / s.head_width * rows + row) * s.head_width + col % s.head_width;
 }
 
 /// If Wk has the shape of Wq.
@@ -80,17 +43,6 @@ std::vector<Variant> transposed_weights() {
     }));
   }
   return variants;
-}
-
-Variant one_head(bool scaled_by_width) {
-  return [=](Wiring& w, const Contract&) -> std::string {
-    if (!has_plain_heads(w)) return {};
-    add_rewrite(w, [](Case& c) { c.num_heads = 1; });
-    if (scaled_by_width) w.scale = 1 / std::sqrt(real(w.shape.inner()));
-    return fmt::format(
-        "attention runs once over all {} columns; split them into {} heads, each with its own softmax",
-        w.shape.inner(), w.shape.heads);
-  };
 }
 
 Variant residual(Wiring::Residual kind, double weight, const char* text) {
@@ -129,11 +81,15 @@ std::vector<Mistake> wiring_mistakes() {
         divides_by("sqrt(number of keys)", [](const Shape& s) { return std::sqrt(real(s.keys())); }),
         divides_by("sqrt(d_h) / ln 2, as by exp2 without log2(e),",
                    [](const Shape& s) { return std::sqrt(real(s.head_width)) / M_LN2; }),
+        divides_by("sqrt(d_h padded to a power of 2)",
+                   [](const Shape& s) { return std::sqrt(real(std::bit_ceil(s.head_width))); }),
         divides_by("sqrt(d_h)", [](const Shape& s) { return std::sqrt(real(s.head_width)); })}},
       {"residual-missing", {residual(kLatents, 0, "the latents are not added back")}},
       {"residual-wrong",
        {residual(kLatents, 2, "the latents are added twice"),
         residual(kLatents, -1, "the latents are subtracted"),
+        only_if([](const Wiring& w) { return w.features.norms_inputs(); },
+                residual(kNormed, 1, "the latents are added after their norm, and not as they were given")),
         [](Wiring& w, const Contract& c) {
           return w.shape.heads > 1 ? residual(kLatents, real(w.shape.heads),
                                               "the latents are added once for each head")(w, c)
@@ -146,13 +102,11 @@ std::vector<Mistake> wiring_mistakes() {
           add_rewrite(w, [](Case& c) { c.spec.residual = true; });
           return "the latents are added, though residual is false";
         }}},
-      {"heads-interleaved",
-       wrong_head_layout(
-           interleaved, "with every h-th column; head i owns the contiguous columns i*d_h to (i+1)*d_h - 1")},
-      {"heads-reshaped",
-       in_both_key_orders(wrong_head_layout(
-           reshaped, "by a reshape alone; (rows, h, d_h) and (h, rows, d_h) are a transpose apart"))},
-      {"heads-ignored", {one_head(true), one_head(false)}},
+  };
+}
+
+std::vector<Mistake> weight_mistakes() {
+  return {
       {"weight-transposed", transposed_weights()},
       {"kv-swapped",
        {rewrites([](Case& c) { std::swap(c.wk, c.wv); }, "keys come from Wv and values from Wk; swap them")}},

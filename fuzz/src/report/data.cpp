@@ -54,6 +54,14 @@ std::string to_json(const Report& report) {
     if (s.other_width > 0) shape["feats_width"] = s.other_width;
     shapes.push_back(shape);
   }
+  Json edges = Json::array();
+  for (const Edge& edge : report.edges) {
+    edges.push_back({{"size", edge.size},
+                     {"fails", edge.fails},
+                     {"passes_below", or_null(edge.passes_below)},
+                     {"passes_above", or_null(edge.passes_above)}});
+  }
+  const bool has_stage = report.probing && !report.probing->stage.empty();
   const Json json{{"verdict", to_string(report.verdict)},
                   {"subject", report.subject},
                   {"dtype", report.contract.dtype ? Json(traits(*report.contract.dtype).name) : Json()},
@@ -67,6 +75,9 @@ std::string to_json(const Report& report) {
                   {"repeats", report.repeats},
                   {"mistakes", report.mistakes()},
                   {"explanations", explanations},
+                  {"stage", has_stage ? Json(report.probing->stage) : Json()},
+                  {"instead", has_stage ? Json(report.probing->instead) : Json()},
+                  {"edges", edges},
                   {"notes", report.notes},
                   {"counterexample", example && example->file ? Json(example->file->string()) : Json()},
                   {"replay", example && !example->replay.empty() ? Json(example->replay) : Json()},

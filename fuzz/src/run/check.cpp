@@ -7,6 +7,7 @@
 #include "diagnose/history.hpp"
 #include "resampler/proven.hpp"
 #include "run/counterexample.hpp"
+#include "run/probing.hpp"
 #include "run/sending.hpp"
 #include "subject/recovery.hpp"
 
@@ -79,15 +80,17 @@ Report report_failure(const Implementation& implementation, const CheckOptions& 
   // Without a restart to prove it, state is only a guess from matching outputs, so then it comes last.
   if (!history && suite != nullptr && implementation.restart)
     history = diagnose_state(implementation, *suite, evidence);
-  Diagnosis diagnosis = history ? *history : tally.diagnose();
+  const Evidence further = history ? Evidence() : investigate(implementation, options, suite, tally);
+  Diagnosis diagnosis = history ? *history : diagnose(further, tally.outcomes());
   if (!history && suite != nullptr && !implementation.restart && diagnosis.causes.empty()) {
     history = diagnose_state(implementation, *suite, evidence);
     diagnosis = history.value_or(diagnosis);
   }
+  if (!history) add_probing(further, diagnosis);
 
-  const auto shown =
-      history ? evidence[0]
-              : smallest_failure(implementation, evidence, options.suite.limits, options.shrink_seconds);
+  const auto shown = history ? evidence[0]
+                             : smallest_failure(implementation, further.failing, options.suite.limits,
+                                                options.shrink_seconds);
   const bool needs_earlier_calls = !history && suite != nullptr && passes_when_fresh(implementation, *shown);
   if (needs_earlier_calls) {
     diagnosis.notes.emplace_back("This case passes in a fresh process: the fault depends on earlier calls.");

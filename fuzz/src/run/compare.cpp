@@ -7,7 +7,7 @@
 #include "resampler/case_file.hpp"
 #include "resampler/check.hpp"
 #include "resampler/execution.hpp"
-#include "run/tally.hpp"
+#include "run/probing.hpp"
 
 namespace resampler {
 namespace {
@@ -58,11 +58,15 @@ std::vector<std::pair<Path, Path>> pair_folders(const Path& cases, const Path& o
   return pairs;
 }
 
-/// `judge_all` judges the outputs under a contract: the promised one, and any that might be suggested.
-Report conclude(const Contract& contract, const std::function<Tally(const Contract&)>& judge_all) {
+/// `judge_all` judges the outputs under a contract: the promised one, and any that might be suggested. It
+/// fills `probes` with those among them.
+Report conclude(const Contract& contract, const std::function<Tally(const Contract&)>& judge_all,
+                const Trials& probes = {}) {
   const Tally tally = judge_all(contract);
   if (tally.failing().empty()) return tally.passed();
-  Diagnosis diagnosis = tally.diagnose();
+  const Evidence evidence = with_saved_probes(tally, probes);
+  Diagnosis diagnosis = diagnose(evidence, tally.outcomes());
+  add_probing(evidence, diagnosis);
   advise(diagnosis, contract, judge_all);
   return tally.failed(diagnosis, *tally.failing()[0]);
 }
@@ -77,7 +81,9 @@ Report compare(const Path& cases, const Path& outputs, const Contract& contract,
   }
   const auto pairs =
       fs::is_directory(cases) ? pair_folders(cases, outputs) : std::vector{std::pair(cases, outputs)};
-  Report report = conclude(contract, [&](const Contract& tried) {
+  Trials probes;
+  const auto judge_all = [&](const Contract& tried) {
+    probes.clear();
     Tally tally(outputs.string(), tried);
     for (size_t i = 0; i < pairs.size(); ++i) {
       checkpoint({"cases", i, pairs.size()});
@@ -88,9 +94,11 @@ Report compare(const Path& cases, const Path& outputs, const Contract& contract,
           naming_file(file, [&] { return trial_for(file.string(), std::move(arguments), tried); });
       trial->receive(std::move(reply));
       tally.add(trial, "file");
+      if (file.filename().string().find("-probe-") != std::string::npos) probes.push_back(trial);
     }
     return tally;
-  });
+  };
+  Report report = conclude(contract, judge_all, probes);
   if (report.counterexample) report.counterexample->file = report.counterexample->origin;
   return report;
 }

@@ -9,6 +9,7 @@
 #include "judge/model.hpp"
 #include "resampler/check.hpp"
 #include "resampler/execution.hpp"
+#include "run/probing.hpp"
 
 namespace resampler {
 namespace {
@@ -37,19 +38,33 @@ class FolderLock {
 }  // namespace
 
 size_t generate(const Path& folder, CaseFormat format, const SuiteOptions& options) {
-  const Suite suite(options, is_fair_case);
+  Suite suite(options, is_fair_case);       // It refuses bad options.
+  constexpr size_t kCasesForEachProbe = 4;  // Arbitrary.
+  const std::vector<NamedCase> probes =
+      probe_cases(options, options.cases.value_or(SIZE_MAX) / kCasesForEachProbe);
+  if (options.cases)
+    suite =
+        Suite({options.contract, options.seed, *options.cases - probes.size(), options.limits}, is_fair_case);
+  const size_t count = suite.size() + probes.size();
+  const auto case_at = [&](size_t index) -> NamedCase {
+    if (index >= suite.size()) {
+      const NamedCase& probe = probes[index - suite.size()];
+      return {fmt::format("{:04}-{}", index, probe.name), probe.arguments};
+    }
+    SuiteCase made = suite.at(index);
+    return {std::move(made.name), std::move(made.arguments)};
+  };
   const auto for_each_file = [&](auto use) {
     const auto make_file = [&](size_t index, size_t /*worker*/) {
-      const auto [name, family, arguments] = suite.at(index);
+      const auto [name, arguments] = case_at(index);
       const bool json = format == CaseFormat::kJson;
       use(folder / (name + (json ? ".json" : ".safetensors")),
           json ? format_case(arguments) : format_safetensors_case(arguments, options.contract.storage()));
     };
     constexpr double kCostOfANumber = 200;
-    const size_t numbers = suite.size() * options.limits.smallest().numbers();
-    parallel_for(suite.size(),
-                 std::min<size_t>(4, threads_for(kCostOfANumber * static_cast<double>(numbers))), make_file,
-                 "cases");
+    const size_t numbers = count * options.limits.smallest().numbers();
+    parallel_for(count, std::min<size_t>(4, threads_for(kCostOfANumber * static_cast<double>(numbers))),
+                 make_file, "cases");
   };
 
   // Files from another run would be overwritten, or judged along with these.
@@ -66,7 +81,7 @@ size_t generate(const Path& folder, CaseFormat format, const SuiteOptions& optio
         fmt::format("{}: holds files that are not from this run; choose an empty folder", folder.string()));
   }
   for_each_file(write_atomically);
-  return suite.size();
+  return count;
 }
 
 }  // namespace resampler

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "diagnose/edges.hpp"
 #include "diagnose/sizes_met.hpp"
 #include "resampler/proven.hpp"
 
@@ -133,17 +134,25 @@ Report Tally::failed(const Diagnosis& diagnosis, const Trial& shown) const {
     report.findings.push_back({cause.name, cause.explain(shown.arguments)});
   }
   report.notes = diagnosis.notes;
+  report.edges = diagnosis.edges;
+  report.probing = diagnosis.probing;
+  const bool has_stage = report.probing && !report.probing->stage.empty();
   if (report.findings.empty() || diagnosis.is_partial) {
     std::vector<Outcome> outcomes = outcomes_;
     if (outcomes.size() > 1) {
       outcomes.push_back(
           outcome_of(shown, std::ranges::find(report.cases, shown.name, &CaseResult::name)->family));
     }
-    if (report.findings.empty() && report.notes.empty() && shown.symptom() == Trial::kWrongValues) {
+    if (report.findings.empty() && report.notes.empty() && !has_stage &&
+        shown.symptom() == Trial::kWrongValues) {
       report.notes.emplace_back("No catalogued mistake reproduces these outputs.");
     }
-    if (const std::string trait = shared_trait(outcomes); !trait.empty()) {
-      report.notes.push_back("Among the cases sent, it fails " + trait + ".");
+    // Saved outputs cannot be searched for an edge, so there the sizes that were sent must tell.
+    const bool with_thresholds = report.edges.empty() && (!has_stage || outcomes[0].family == "file");
+    std::erase_if(outcomes, [&](const Outcome& o) { return !is_past(report.edges, o.shape); });
+    if (const std::string trait = shared_trait(outcomes, with_thresholds); !trait.empty()) {
+      report.notes.push_back(fmt::format("Among the cases sent{}, it fails {}.",
+                                         report.edges.empty() ? "" : " at such sizes", trait));
     }
   }
   if (!shown.expected.is_fair) {
@@ -154,15 +163,10 @@ Report Tally::failed(const Diagnosis& diagnosis, const Trial& shown) const {
   report.counterexample = {shown.name,         shown.arguments, shown_expectation(shown),
                            shown.reply.output, shown.failure(), shown.reply.detail};
 
-  // The map shows most on a case with many entries, and with right ones among them.
-  const auto interest = [](const auto& trial) {
-    const size_t entries = trial->judgement.used.cells().size();
-    return std::min<size_t>(entries, 200) * (trial->judgement.wrong < entries ? 2 : 1) *
-           (trial->judgement.passed() ? 0 : 1);
-  };
-  if (const auto mapped = std::ranges::max(failing(), {}, interest); interest(mapped) > 0) {
-    report.mapped_case = mapped->name;
-    report.error_map = mapped->judgement.used;
+  if (const ErrorPattern pattern = find_pattern(failing()); pattern.trial) {
+    report.mapped_case = pattern.trial->name;
+    report.error_map = pattern.trial->judgement.used;
+    report.error_pattern = pattern.text;
   }
   return report;
 }

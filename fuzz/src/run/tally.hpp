@@ -31,7 +31,8 @@ class Tally {
   /// Whether some cases were judged, and nothing stands against a pass.
   bool is_clean() const { return size() > 0 && failing().empty() && doubt().empty(); }
   const Trials& failing() const { return evidence_.failing; }
-  Diagnosis diagnose() const { return resampler::diagnose(evidence_, outcomes_); }
+  const Evidence& evidence() const { return evidence_; }
+  const std::vector<Outcome>& outcomes() const { return outcomes_; }
 
   /// A pass, or inconclusive. Throws InputError if there was no case to run.
   Report passed() const;

@@ -1,0 +1,382 @@
+// Probes of what lies before and after the attention weights.
+#include <fmt/format.h>
+
+#include "diagnose/probes/prober.hpp"
+
+namespace resampler {
+namespace {
+
+constexpr auto kSigns = ProbeCases::balanced_sign;
+constexpr std::string_view kValues = "the values";
+
+bool is_finite(const Trial& trial) { return has_values(trial) && trial.symptom() != Trial::kNotFinite; }
+
+double largest_error(const Trial& trial) {
+  return largest_size(entrywise(std::minus(), trial.reply.output, trial.expected.values).cells());
+}
+
+/// A sum of one heavy term and many light ones. In each head, the first three columns of the output are the
+/// sum of the heavy term alone, of the light ones alone, and of all.
+struct HeavySum {
+  const char* what;
+  size_t terms;
+  std::function<Case(bool is_heavy_first)> make;
+  double unit;
+  bool has_divisor = false;
+};
+
+std::vector<HeavySum> heavy_sums(const ProbeCases& cases, double light) {
+  const Shape& shape = cases.shape();
+  const auto over_keys = [&, light](bool is_heavy_first) {
+    const size_t heavy = is_heavy_first ? 0 : shape.feats - 1;
+    const Scores scores{std::log(real(shape.keys()) / light) / 2,
+                        is_heavy_first ? Scores::kFirstOnTop : Scores::kLastOnTop};
+    Case c = cases.showing_weights(scores, std::array{size_t{0}, heavy, heavy + 1, shape.keys()});
+    for (size_t row = 0; row < c.wv.rows(); ++row) {
+      const auto runs = c.wv.row(row);
+      const double lights = runs[0] + runs[2];
+      std::tie(runs[0], runs[1], runs[2]) = std::tuple(double{runs[1]}, lights, runs[1] + lights);
+    }
+    return c;
+  };
+  // Large enough for the light terms to be normal numbers in float16.
+  constexpr double kHeavy = 256;
+  const auto fill = [=](Matrix& weight, bool is_heavy_first, const std::function<double(size_t)>& sign) {
+    scale(weight, 0);
+    for (size_t row = 0; row < weight.rows(); ++row) {
+      const bool is_heavy = row == (is_heavy_first ? 0 : weight.rows() - 1);
+      weight(row, 2) = weight(row, is_heavy ? 0 : 1) =
+          sign(row) * kHeavy * (is_heavy ? 1 : light / real(weight.rows()));
+    }
+  };
+  const auto in_wv = [&, fill](bool is_heavy_first) {
+    Case c = cases.alike_rows(kSigns, false);
+    fill(c.wv, is_heavy_first, kSigns);
+    return c;
+  };
+  const auto in_wo = [&, fill](bool is_heavy_first) {
+    Case c = cases.alike_rows(kSigns, false);
+    c.wv = tabulate(c.wv.rows(), c.wv.cols(), [](size_t i, size_t) { return i == 0 ? kSigns(0) : 0; });
+    fill(c.wo, is_heavy_first, [](size_t) { return 1.0; });
+    return c;
+  };
+  return {{"the weighted sum of the values", shape.feats, over_keys, cases.weight_gain(), true},
+          {"the product with Wv", shape.feats_width(), in_wv, kHeavy * ProbeCases::kHeadsGain},
+          {"the product with Wo", shape.inner(), in_wo, kHeavy}};
+}
+
+/// Which weight's rows or columns the wrong output columns follow, when the weights are shifted.
+std::string follow_columns(Prober& p, const Trial& failed) {
+  const auto wrong_columns = [&](const Answered& trial) {
+    std::vector<bool> are_wrong(failed.shape.width);
+    if (!trial || !has_values(*trial)) return std::vector<bool>();
+    for (const Entry e : p.heads_in(*trial).wrong_entries()) are_wrong[e.col] = true;
+    return are_wrong;
+  };
+  const std::vector<bool> here = wrong_columns(failed.shared_from_this());
+  const size_t shift = failed.shape.head_width / 2 + 1;
+  const auto other_wv =
+      wrong_columns(p.run("values-shifted", [&] { return p.cases.alike_rows(kSigns, true, shift); }));
+  const auto other_wo = wrong_columns(p.run("heads-shifted", [&] {
+    Case c = failed.arguments;
+    c.wo = p.cases.showing_heads(shift);
+    return c;
+  }));
+  const auto stays = [&](const std::vector<bool>& other) {
+    size_t moved = 0;
+    for (size_t col = 0; col < here.size(); ++col) moved += here[col] != other[col] ? 1 : 0;
+    return 4 * moved <=
+           static_cast<size_t>(std::min(std::ranges::count(here, true), std::ranges::count(here, false)));
+  };
+  if (other_wv.empty() || other_wo.empty() || std::ranges::count(here, true) * 10 > std::ssize(here) * 9)
+    return {};
+  return stays(other_wo) ? "output" : stays(other_wv) ? "heads" : "input";
+}
+
+/// Whether each head's output for each latent is the true one times some factor, or not finite at all.
+bool is_scaled_by_head(const Trial& trial, const Reading& heads) {
+  const size_t width = trial.shape.head_width;
+  const size_t shown = std::min(trial.shape.width, trial.shape.inner());
+  for (size_t row = 0; row < heads.got.rows(); ++row) {
+    for (size_t first = 0; first < heads.got.cols(); first += width) {
+      std::vector<Entry> head;
+      for (size_t col = first; col < std::min(first + width, heads.got.cols()); ++col)
+        head.push_back({row, col});
+      const bool is_broken =
+          std::ranges::none_of(head, [&](Entry e) { return std::isfinite(heads.error(e)); });
+      if (first < shown && !is_broken && !heads.gain(head)) return false;
+    }
+  }
+  return true;
+}
+
+void keep_first_columns_of_heads(Matrix& weight, size_t head_width, size_t rows) {
+  weight = tabulate(weight.rows(), weight.cols(), [&](size_t i, size_t j) {
+    const double share = real(head_width) / 2 * real(weight.rows()) / real(std::min(rows, weight.rows()));
+    return i < rows && j % head_width < 2 ? weight(i, j) * std::sqrt(share) : 0;
+  });
+}
+
+struct DenseProbe {
+  const char *name, *stage, *setting;
+  MakeCase make;
+  Matrix Case::*new_weight;  ///< The one that has more entries than in the probes before.
+  bool shows_heads = false;
+};
+
+bool probe_in_turn(Prober& p, const std::vector<DenseProbe>& probes, std::string_view all_stages) {
+  for (const DenseProbe& probe : probes) {
+    const Answered trial = p.run(probe.name, probe.make);
+    if (!p.is_wrong(trial)) continue;
+    p.found(probe.stage, probe.setting, probe.shows_heads ? "the heads' outputs" : "the attention terms",
+            *trial,
+            [&] { return probe.shows_heads ? p.heads_in(*trial) : Reading::of_attention(*trial, 1); });
+    if (probe.new_weight != nullptr)
+      p.result.probing.instead += part_at_fault(p, index_of(probe.new_weight), *trial);
+    return true;
+  }
+  p.passed(all_stages);
+  return false;
+}
+
+}  // namespace
+
+bool probe_residual(Prober& p) {
+  const Answered alone = p.run("residual", [&] { return p.cases.inputs_only(); });
+  // A weight of zero hides no NaN, so that may come from anywhere.
+  if (!p.is_wrong(alone) || !is_finite(*alone)) {
+    if (p.is_right(alone)) p.passed("the residual");
+    return false;
+  }
+  const Answered drowned = p.run("residual-drowned", [&] {
+    Case c = p.cases.dense();
+    scale(c.wo, 32);
+    return c;
+  });
+  const auto read = [&] { return Reading::of(*alone, Matrix(alone->shape.rows(), alone->shape.width), 1); };
+  const bool is_residual = drowned && is_finite(*drowned) &&
+                           (p.is_right(drowned) || largest_error(*drowned) < 4 * largest_error(*alone));
+  if (is_residual)
+    p.blame("residual-wrong", "the attention term is right, but not what is added to it", *alone);
+  return p.found(is_residual ? "the residual"
+                 : drowned   ? "the last step, which writes attention plus residual"
+                             : "the residual or the last step",
+                 "all four weights zero", "the outputs", *alone, read);
+}
+
+bool probe_running_sums(Prober& p) {
+  if (p.contract.arithmetic() < Dtype::kFloat16 || p.cases.slots() < 3) return false;
+  // Derived: a running sum of 1 drops what is under a unit roundoff u. So 32 u in 32 steps or more are lost,
+  // and that is well outside an allowance.
+  constexpr size_t kFewestTerms = 64;
+  const double light = 32 * traits(p.contract.arithmetic()).unit_roundoff();
+  for (const HeavySum& sum : heavy_sums(p.cases, light)) {
+    if (sum.terms < kFewestTerms) continue;
+    // In the first head of the last row, and in units of the light terms' total: how far the sum of all the
+    // terms
+    // falls short of the two parts, and how far the parts exceed their true sum, as they do if a divisor
+    // falls short.
+    const auto shortfalls = [&](const Answered& trial) -> std::array<double, 2> {
+      if (!trial || !is_finite(*trial)) return {HUGE_VAL, HUGE_VAL};
+      const Reading reading = Reading::of_attention(*trial, sum.unit);
+      const size_t row = reading.got.rows() - 1;
+      const auto got = reading.got.row(row);
+      if (std::abs(got[0] - 1) > 2 * light || got[1] < light / 4 || got[1] > 2 * light)
+        return {HUGE_VAL, HUGE_VAL};
+      return {(got[0] + got[1] - got[2]) / light,
+              (reading.error({row, 0}) + reading.error({row, 1})) / light};
+    };
+    const Answered first = p.run("heavy-first", [&] { return sum.make(true); });
+    const auto lost = shortfalls(first);
+    const auto lost_the_other_way = shortfalls(p.run("heavy-last", [&] { return sum.make(false); }));
+    for (size_t i = 0; i < (sum.has_divisor ? 2 : 1) && p.is_wrong(first); ++i) {
+      if (std::abs(lost[i]) < 0.3 || std::abs(lost[i]) > 1.5 || std::abs(lost_the_other_way[i]) > 0.2)
+        continue;
+      const char* what = i == 0 ? sum.what : "the softmax's denominator";
+      p.result.mistake = "narrow-accumulator";
+      p.result.explanation =
+          fmt::format("{} is accumulated in a 16-bit type; keep running sums in float32", what);
+      return p.found("the running sums",
+                     fmt::format("In {}, many small terms count when they come before a large one. When they "
+                                 "come after it, {:.0f}% of their total is {}",
+                                 what, 100 * std::abs(lost[i]), lost[i] > 0 ? "lost" : "added by rounding"));
+    }
+  }
+  return false;
+}
+
+bool probe_values(Prober& p) {
+  if (p.cases.features().norms_inputs()) {
+    const Answered silenced = p.run("norms-zero", [&] {
+      Case c = p.cases.alike_rows(kSigns, true);
+      for (Matrix* weight : {&c.latents_norm_weight, &c.feats_norm_weight}) scale(*weight, 0);
+      return c;
+    });
+    const bool has_both = silenced && is_given(silenced->arguments.latents_norm_weight) &&
+                          is_given(silenced->arguments.feats_norm_weight);
+    if (has_both && p.is_wrong(silenced) && is_finite(*silenced)) {
+      p.blame("norm-wrong", "the norms' weights do not scale all that reaches the values", *silenced);
+      return p.found("the inputs' norms", "the norms' weights zero", "the heads' outputs", *silenced,
+                     [&] { return p.heads_in(*silenced); });
+    }
+  }
+  const Answered trial = p.run("values", [&] { return p.cases.alike_rows(kSigns, true); });
+  if (!p.is_wrong(trial)) {
+    p.passed(kValues);
+    return false;
+  }
+  // Weights that do not sum to 1 do this, and reading them says more.
+  if (has_values(*trial) && is_scaled_by_head(*trial, p.heads_in(*trial)) && probe_equal_weights(p))
+    return true;
+  const std::string follows = follow_columns(p, *trial);
+  const char* stage =
+      follows == "output"  ? "the output projection (columns of Wo)"
+      : follows == "heads" ? "the heads' columns (columns of V, joining the heads, or rows of Wo)"
+      : follows == "input" ? "the value projection (columns of the inputs, or rows of Wv)"
+      : p.cases.features().norms_inputs() ? "the value path (the inputs' norms, V, joining the heads, or Wo)"
+                                          : "the value path (V, joining the heads, or Wo)";
+  return p.found(stage, "all rows alike and diagonal Wv and Wo, where attention has no say",
+                 follows == "output" ? "the attention terms" : "the heads' outputs", *trial, [&] {
+                   return follows == "output" || follows == "input"
+                              ? Reading::of_attention(*trial, ProbeCases::kHeadsGain)
+                              : p.heads_in(*trial);
+                 });
+}
+
+bool probe_rows(Prober& p) {
+  const bool has_norms = p.cases.features().norms_inputs();
+  const char* stage = has_norms ? "the inputs' norms" : "the inputs";
+  const double eps = p.cases.spec().eps;
+  const double large = std::exp2(traits(p.contract.arithmetic()).fraction_bits * 2 / 5);
+  std::vector<std::tuple<double, double, std::string>> kinds{
+      {3, 2, "rows of mean 2 and deviation 3"},
+      {std::sqrt(eps), 0, fmt::format("rows whose variance is about eps, {}", eps)},
+      {1, large, fmt::format("rows of mean {} and deviation 1", large)}};
+  kinds.resize(has_norms ? kinds.size() : 1);
+  for (const auto& [size, mean, setting] : kinds) {
+    const Answered trial = p.run("rows", [&, size = size, mean = mean] {
+      const Matrix row = Draw(0, Draw::kDetails)
+                             .normal(1, std::max(p.cases.shape().width, p.cases.shape().feats_width()), size);
+      return p.cases.alike_rows([&](size_t col) { return row(0, col) + mean; }, false);
+    });
+    if (!p.is_wrong(trial)) continue;
+    if (has_norms) p.blame("norm-wrong", "rows that need no norm come out right, and others do not", *trial);
+    return p.found(has_norms ? stage : "the inputs or the values",
+                   setting + ", and Wv and Wo that pass them on", has_norms ? "the normed rows" : "the rows",
+                   *trial, [&] { return Reading::of_attention(*trial, ProbeCases::kHeadsGain); });
+  }
+  p.passed(stage);
+  return false;
+}
+
+bool probe_wv_and_wo(Prober& p) {
+  const auto alike_but_for = [&](Matrix Case::*weight) {
+    return [&p, weight] {
+      Case c = p.cases.alike_rows(kSigns, true);
+      c.*weight = p.cases.dense().*weight;
+      return c;
+    };
+  };
+  return probe_in_turn(
+      p,
+      {{"wv", "the value projection", "all rows alike and a dense Wv", alike_but_for(&Case::wv), &Case::wv,
+        true},
+       {"wo", "the output projection", "all rows alike and a dense Wo", alike_but_for(&Case::wo), &Case::wo}},
+      "Wv and Wo");
+}
+
+bool probe_wq_and_wk(Prober& p) {
+  const auto dense_but = [&](const std::function<void(Case&)>& change) {
+    return [&p, change] {
+      Case c = p.cases.dense();
+      change(c);
+      return c;
+    };
+  };
+  const auto rows_shown = [&](Case& c) {
+    scale(c.wq, 0);
+    c.wv = p.cases.alike_rows(kSigns, false).wv;
+    c.wo = p.cases.showing_heads();
+  };
+  const auto reads = [&](size_t rows) {
+    return dense_but(
+        [&p, rows](Case& c) { keep_first_columns_of_heads(c.wk, p.cases.shape().head_width, rows); });
+  };
+  const bool norms_heads = p.cases.features().has(Feature::kQkNorm);
+  return probe_in_turn(
+      p,
+      {{"rows-differ", p.cases.features().norms_inputs() ? "the inputs' norms" : "the values",
+        "equal scores, a diagonal Wv and rows that differ from each other", dense_but(rows_shown), nullptr,
+        true},
+       {"wq", norms_heads ? "the query projection or the norms on Q and K" : "the query projection",
+        "a dense Wq and a Wk of four entries to a head", reads(2), &Case::wq},
+       {"wk", "the key projection", "a Wk that reads every input column", reads(SIZE_MAX), &Case::wk},
+       {"dense", "the product of Q and K", "scores that use every column of a head", dense_but([](Case&) {}),
+        &Case::wk}},
+      "Wq and Wk");
+}
+
+bool probe_magnitudes(Prober& p) {
+  const auto wrong = [&](std::string_view name, const MakeCase& make) {
+    const Answered trial = p.run(name, make);
+    return p.is_wrong(trial) ? trial : nullptr;
+  };
+  const auto in_attention = [&](std::string_view stage, const std::string& setting,
+                                const std::function<void(Case&)>& change) {
+    const Answered trial = wrong("magnitudes", [&] {
+      Case c = p.cases.dense();
+      change(c);
+      return c;
+    });
+    return trial && p.found(stage, setting, "the attention terms", *trial,
+                            [&] { return Reading::of_attention(*trial, 1); });
+  };
+  const bool has_norms = p.cases.features().norms_inputs();
+  for (const int exponent : {5, -5, 17, -17}) {
+    if (std::abs(exponent) > 5 && p.contract.arithmetic() == Dtype::kFloat16) break;
+    const double factor = std::exp2(exponent);
+    const std::string times =
+        fmt::format("{} times {}", 1 << std::abs(exponent), exponent > 0 ? "larger" : "smaller");
+    const auto trade = [=](Matrix& up, Matrix& down) {
+      scale(up, factor);
+      scale(down, 1 / factor);
+    };
+    const Answered values = wrong("values-scaled", [&] {
+      Case c = p.cases.alike_rows(kSigns, true);
+      trade(c.wv, c.wo);
+      return c;
+    });
+    if (values)
+      return p.found(kValues, "V " + times, "the values, or the heads' outputs,", *values,
+                     [&] { return p.heads_in(*values, ProbeCases::kHeadsGain / factor); });
+    const auto scale_inputs = [&](Case& c) {
+      for (Matrix* input : {&c.latents, &c.feats}) scale(*input, factor);
+      for (Matrix* weight : {&c.wq, &c.wk}) scale(*weight, has_norms ? 1 : 1 / factor);
+    };
+    if (in_attention(
+            p.cases.features().has(Feature::kQkNorm) ? "the norms on Q and K" : "the queries or the keys",
+            fmt::format("Q {} and K scaled the other way, which should change next to nothing", times),
+            [&](Case& c) { trade(c.wq, c.wk); }) ||
+        (exponent > 0 && in_attention("the output", "Wo " + times, [&](Case& c) { scale(c.wo, factor); })) ||
+        in_attention(has_norms ? "the inputs' norms" : "the inputs", "inputs " + times, scale_inputs))
+      return true;
+  }
+  const auto change_feats = [&](double (*entry)(const Matrix&, size_t, size_t)) {
+    return [&, entry](Case& c) {
+      const size_t feats = p.cases.shape().feats;
+      c.feats = tabulate(c.feats.rows(), c.feats.cols(),
+                         [&](size_t i, size_t j) { return entry(c.feats, i % feats, j); });
+    };
+  };
+  if (in_attention(
+          "which keys get weight", "feats that repeat",
+          change_feats([](const Matrix& m, size_t i, size_t j) { return m(i % 3 == 2 ? i : 0, j); })) ||
+      in_attention(
+          "which keys get weight", "every other feat all zeros",
+          change_feats([](const Matrix& m, size_t i, size_t j) { return i % 2 == 1 ? 0 : m(i, j); })))
+    return true;
+  p.passed("large and small numbers");
+  return false;
+}
+
+}  // namespace resampler

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "diagnose/probes/prober.hpp"
+
+namespace resampler {
+
+/// The attention weights of one probe, read back for runs of keys.
+class WeightsReading {
+ public:
+  /// `make(cuts)` is the probe for some runs. Reads them all once, and then more finely where the weights
+  /// change from right to wrong.
+  WeightsReading(Prober& prober, std::string_view name,
+                 const std::function<Case(std::span<const size_t>)>& make);
+
+  bool is_whole() const { return is_whole_; }
+  /// The call that was furthest from right, if one was wrong.
+  const Answered& failed() const { return failed_; }
+  /// Rows are (item, head, latent), and column i is the keys from cuts()[i] up to cuts()[i + 1].
+  Reading table() const;
+  std::vector<size_t> cuts() const;
+  AttentionWeights for_the_report(std::string setting) const;
+
+ private:
+  struct Run {
+    size_t first, end;
+    std::vector<double> truth, got, slack;
+  };
+
+  /// Nothing if a call went unanswered, or has no output.
+  std::vector<Run> read(std::span<const size_t> cuts);
+  /// The runs after which the worst row's weights change in how wrong they are, the largest step first.
+  std::vector<size_t> beside_steps() const;
+  void refine();
+
+  Prober& prober_;
+  std::string name_;
+  const std::function<Case(std::span<const size_t>)>& make_;
+  std::vector<Run> runs_;
+  bool is_whole_ = false;
+  Answered failed_;
+};
+
+/// What is wrong with some weights.
+struct WeightsFault {
+  enum Kind { kKeys, kPairing, kNothing, kSum, kScores, kSoftmax, kUnknown } kind;
+  std::string text;  ///< A clause.
+};
+
+WeightsFault describe_weights(const Reading& table, std::span<const size_t> cuts, const Shape& shape,
+                              bool are_scores_equal);
+
+}  // namespace resampler

@@ -1,0 +1,276 @@
+"""The stage, the words and the edges that a failure gets, for faults that are in no catalogue."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from cases import random_tensors
+from options import OPTION_FAULTS
+from resampler_oracle import check, compare
+from unusual import UNUSUAL
+from wrong import WRONG, Correct, Online
+
+SMALL = {"n_latents": "1-9", "n_feats": "1-150", "heads": "1-4", "head_width": "1-24", "cases": 150}
+
+
+def softmax(s):
+    e = np.exp(s - s.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+def block(**changes):
+    """The block in the arguments' type, with each change applied to the intermediate of its name."""
+
+    def step(name, x):
+        return changes.get(name, lambda x: x)(x)
+
+    def forward(L, X, Wq, Wk, Wv, Wo, h):
+        C = np.vstack([X, L])
+        q, k, v = (
+            step(name, (x @ step("W" + name, W)).reshape(len(x), h, -1).swapaxes(0, 1))
+            for name, x, W in (("q", L, Wq), ("k", C, Wk), ("v", C, Wv))
+        )
+        p = step("p", softmax(step("s", q @ k.swapaxes(1, 2) / q.shape[2] ** 0.5)))
+        heads = step("heads", p @ v).swapaxes(0, 1).reshape(len(L), -1)
+        return step("out", heads @ step("Wo", Wo) + step("residual", L))
+
+    return forward
+
+
+def setting(index, value):
+    def change(x):
+        x = x.copy()
+        x[index] = value
+        return x
+
+    return change
+
+
+def checked(forward, dtype="float32", **limits):
+    return check(forward, dtype, arrays=True, save_dir=None, **SMALL | limits)
+
+
+def top_four(s):
+    return np.where(s >= np.sort(s)[..., -min(4, s.shape[2]), None], s, -np.inf)
+
+
+UNLISTED = {
+    "late keys for late latents": (
+        {"s": setting(np.s_[:, 5:, 37:], -np.inf)},
+        "which keys get weight",
+        "keys 38 and up get no weight for latents 6 and up",
+    ),
+    "every tenth key": ({"s": setting(np.s_[..., 9::10], -np.inf)}, "which keys get weight", "no weight"),
+    "a bias by position": (
+        {"s": lambda s: s + np.float32(0.05) * np.arange(s.shape[2], dtype=s.dtype)},
+        "the scores",
+        "+0.05 for each step along the keys",
+    ),
+    "the top four keys": ({"s": top_four}, "the scores or the softmax", "only the 4 keys with the highest"),
+    "weights one key late": (
+        {"p": lambda p: np.roll(p, 1, 2)},
+        "which keys get weight",
+        "key 2 has that of key 1",
+    ),
+    "the first head's weights": ({"p": lambda p: p[:1] + 0 * p}, "the scores", "has the weights of"),
+    "the first head's keys": ({"k": lambda k: k[:1] + 0 * k}, "which head's keys", "other queries and keys"),
+    "negative queries lost": (
+        {"q": lambda q: np.maximum(q, 0)},
+        "the queries or the keys",
+        "though the scores do not",
+    ),
+    "values limited": ({"v": lambda v: v.clip(-20, 20)}, "the values", "limited to the range from -20 to 20"),
+    "a head's last columns": (
+        {"heads": setting(np.s_[..., 13:], 0)},
+        "the heads' columns",
+        "zero in columns 14 and up",
+    ),
+    "the last rows of Wq": (
+        {"Wq": setting(np.s_[24:], 0)},
+        "the query projection",
+        "rows 25 and up of Wq were 0",
+    ),
+    "the last rows of Wv": ({"Wv": setting(np.s_[24:], 0)}, "the value projection", "columns 25 and up"),
+    "the last columns of Wo": (
+        {"Wo": setting(np.s_[:, 24:], 0)},
+        "the output projection",
+        "columns 25 and up",
+    ),
+    "unwritten rows": ({"out": setting(np.s_[6:], 0)}, "the last step", "zero for latents 7 and up"),
+}
+
+
+@pytest.mark.parametrize("name", UNLISTED)
+def test_the_first_wrong_stage_and_what_it_does(name):
+    changes, stage, words = UNLISTED[name]
+    report = checked(block(**changes))
+    assert report.stage.startswith(stage) and words in json.loads(report.to_json())["instead"]
+    assert report.mistakes == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "name", "words"),
+    [
+        (
+            {"s": lambda s: np.float32(17.5) * np.tanh(s / np.float32(17.5))},
+            "scores-capped",
+            "17.5*tanh(s/17.5)",
+        ),
+        ({"s": lambda s: s.clip(-7, 7)}, "softmax-range", "clamped to +-7;"),
+        (
+            {"s": lambda s: setting(np.s_[..., max(24, s.shape[2] // 24 * 24) :], -np.inf)(s)},
+            "tile-dropped",
+            "tile of 24",
+        ),
+        ({"s": setting(np.s_[..., 77:], -np.inf)}, "keys-capped", "first 77 keys"),
+        ({"residual": lambda L: L * np.float32(0.5)}, "residual-wrong", "0.5 times what they should be"),
+    ],
+)
+def test_numbers_are_solved_for(changes, name, words):
+    report = checked(block(**changes))
+    assert report.mistakes == [name] and words in str(report)
+
+
+def test_keys_lost_from_one_saved_output_get_no_name_unless_the_tile_is_a_usual_one():
+    case = [x.astype(np.float32) for x in random_tensors(4, 300, 16).values()]
+    for kept, names in ((277, []), (288, ["tile-dropped"])):
+        output = block(s=setting(np.s_[..., kept:], -np.inf))(*case, 2)
+        assert compare(output, *case, 2).mistakes == names
+
+
+def test_edges_are_tested_on_both_sides():
+    right, wrong = block(), block(heads=lambda o: o * np.float32(1.5))
+    sent = set()
+
+    def kernel(L, X, *rest):
+        keys, width = len(L) + len(X), len(rest[0]) // rest[4]
+        sent.add((keys, width))
+        return (wrong if keys >= 41 and width >= 11 else right)(L, X, *rest)
+
+    report = checked(kernel)
+    assert "It fails from head width 11 and 41 keys; it passes at 10, and at 40." in str(report)
+    assert {"size": "keys", "fails": 41, "passes_below": 40, "passes_above": None} in json.loads(
+        report.to_json()
+    )["edges"]
+    assert any(keys == 40 and width >= 11 for keys, width in sent)
+    assert any(keys >= 41 and width == 10 for keys, width in sent)
+
+
+@pytest.mark.parametrize(
+    ("is_wrong", "words"),
+    [
+        (lambda L, X, h: len(X) > 20, "fails from 21 feats; it passes at 20."),
+        (lambda L, X, h: L.shape[1] == 16 * h, "fails at head width 16, and passes at 15 and at 17."),
+        (lambda L, X, h: len(L) == 1, "fails at 1 latent, and passes at 2."),
+    ],
+)
+def test_other_kinds_of_edge(is_wrong, words):
+    right, wrong = block(), block(heads=lambda o: -o)
+    assert words in str(checked(lambda *a: (wrong if is_wrong(a[0], a[1], a[6]) else right)(*a)))
+
+
+def test_probes_keep_to_the_limits_and_the_type():
+    faulty = WRONG["sliding-window-left-on"]("float16")
+
+    def kernel(L, X, Wq, Wk, Wv, Wo, h):
+        assert (len(L), len(Wq), h, L.dtype) == (4, 32, 2, np.float16) and len(X) in (100, 700)
+        calls.append(len(X))
+        return faulty(L, X, Wq, Wk, Wv, Wo, h)
+
+    calls = []
+    report = check(
+        kernel, "float16", arrays=True, save_dir=None, n_latents=4, n_feats=[100, 700], heads=2, head_width=16
+    )
+    assert report.stage == "which keys get weight" and "fails from 704 keys; it passes at 104" in str(report)
+    assert "AssertionError" not in str(report) and len(calls) > report.cases
+
+
+@pytest.mark.parametrize(
+    ("name", "mistake", "words"),
+    [
+        ("feats-use-latents-norm", "norm-wrong", "latents_norm_weight is also applied as feats_norm_weight"),
+        ("mask-after-softmax", "mask-wrong", "With every third feat hidden, every weight is"),
+        ("latent-keys-lack-positions", "positions-wrong", "With latents_pos switched on"),
+        ("norm-bias-before-weight", "norm-wrong", "With latents_norm_bias switched on"),
+        ("groups-divide-by-key-heads", "groups-wrong", "With key heads that differ in Wk"),
+        ("latents-of-first-item", "batch-mixed", "for item 2"),
+    ],
+)
+def test_the_option_at_fault(name, mistake, words):
+    kernel = OPTION_FAULTS[name]
+    report = check(kernel("float32"), "float32", block=kernel.block, arrays=True, save_dir=None)
+    assert report.mistakes == [mistake] and words in str(report)
+
+
+def test_the_map_is_printed_only_with_a_pattern():
+    assert "the wrong entries (x) lie in latents 7 and up:\n  rows 1-6 " in str(
+        checked(block(out=setting(np.s_[6:], 0)))
+    )
+    assert "(x)" not in str(checked(block(s=lambda s: s / 2)))
+
+
+def test_the_weights_stand_beside_the_true_ones():
+    lines = str(checked(block(s=setting(np.s_[..., 2:3], -np.inf)))).splitlines()
+    keys, true, its = (
+        [line.split() for line in lines if line.startswith(f"  {word} ")][0]
+        for word in ("key", "true", "its")
+    )
+    assert float(its[keys.index("3")]) == 0 and float(true[keys.index("3")]) == pytest.approx(1 / 13, 0.01)
+    assert float(its[keys.index("4")]) == pytest.approx(1 / 12, 0.01)
+
+
+def saved_run(oracle, forward, dtype, *words, code):
+    """With the suite's own cases left out."""
+    oracle(
+        "generate",
+        "cases",
+        "--dtype",
+        dtype,
+        "--format",
+        "safetensors",
+        "--n-latents",
+        "1-70",
+        "--n-feats",
+        "1-300",
+        "--heads",
+        "1-3",
+        "--head-width",
+        "1-20",
+        *words,
+    )
+    Path("outputs").mkdir()
+    for path in Path("cases").iterdir():
+        if "-probe-" not in path.name:
+            path.unlink()
+            continue
+        tensors = load_file(path)
+        arguments = [tensors[name] for name in ("latents", "feats", "Wq", "Wk", "Wv", "Wo")]
+        arguments = [x.astype(np.float32) if dtype == "bfloat16" else x for x in arguments]
+        heads = 3 if len(tensors["latents"]) == 3 else 2
+        save_file({"output": np.ascontiguousarray(forward(*arguments, heads))}, "outputs/" + path.name)
+    return oracle("compare", "cases", "outputs", "--dtype", dtype, code=code).stdout
+
+
+def test_compare_reads_the_probes_that_generate_wrote(oracle):
+    text = saved_run(oracle, block(s=setting(np.s_[:, 64:, 256:], -np.inf)), "float32", code=1)
+    assert (
+        "First wrong stage: which keys get weight" in text
+        and "keys 257 and up get no weight for latents 65 and up" in text
+    )
+
+
+@pytest.mark.parametrize(
+    ("kernel", "dtype"),
+    [(Online, "bfloat16"), (Correct, "float16"), (UNUSUAL["centred-keys"], "float32"), (Online, "float64")],
+)
+def test_correct_code_passes_every_probe(oracle, kernel, dtype):
+    assert saved_run(oracle, kernel(dtype), dtype, code=0).startswith("PASS")
+
+
+def test_probes_count_towards_the_cases(oracle):
+    oracle("generate", "cases", "--cases", 40)
+    names = [path.name for path in Path("cases").iterdir()]
+    assert len(names) == 40 and sum("-probe-" in name for name in names) == 10
