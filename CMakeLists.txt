@@ -1,5 +1,10 @@
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 4.4)
 project(resampler_oracle VERSION 0.1.0 LANGUAGES CXX)
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "resampler-oracle needs GCC 16, and ${CMAKE_CXX_COMPILER} is ${CMAKE_CXX_COMPILER_VERSION}. "
+                      "Set CXX to a newer one, or build in the conda environment of environment.yml.")
+endif()
 
 include(GNUInstallDirs)
 option(RESAMPLER_PYTHON "Build the Python extension" OFF)
@@ -45,16 +50,32 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # The proof counts every rounding, so the compiler may neither fuse nor reorder. A parent project with no build
 # type still gets usable kernels.
 add_compile_options(-ffp-contract=off -fno-fast-math -fno-math-errno -fno-trapping-math -Wall -Wextra $<$<CONFIG:>:-O2>)
-# GCC 12 gives these wrongly inside std::string, std::vector and std::optional.
-add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-stringop-overflow;-Wno-maybe-uninitialized>")
+# GCC gives these wrongly inside Boost's cpp_int and std::optional.
+add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow;-Wno-maybe-uninitialized>")
+
+# Most of a small file's time goes to the headers, so the files of one folder are compiled as one. Their private
+# names must therefore differ. Highway's files include themselves, and stay apart.
+function(resampler_compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources EXCLUDE REGEX "/kernels/")
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
 
 # One folder, one target: resampler::NAME.
 function(resampler_library name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
   add_library(resampler_${name} STATIC ${sources} ${PROJECT_SOURCE_DIR}/reference/src/strict_arithmetic.cpp)
+  resampler_compile_by_folder(resampler_${name})
   add_library(resampler::${name} ALIAS resampler_${name})
   set_target_properties(resampler_${name} PROPERTIES EXPORT_NAME ${name})
-  target_compile_features(resampler_${name} PUBLIC cxx_std_20)
+  target_compile_features(resampler_${name} PUBLIC cxx_std_23)
   target_include_directories(resampler_${name}
     PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
     PRIVATE src ${CMAKE_CURRENT_BINARY_DIR})

@@ -3,8 +3,8 @@
 name: resampler-oracle
 channels: [conda-forge]
 dependencies:
-  - cxx-compiler
-  - cmake
+  - gxx >=16
+  - cmake >=4.4
   - ninja
   - libboost-devel
   - cli11

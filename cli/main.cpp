@@ -106,8 +106,7 @@ class CommandLine {
       add_value(app, name, type, what,
                 [&suite, name](const std::string& text) { suite.limits.set(name, text); });
     };
-    std::vector<std::string_view> models;
-    std::ranges::transform(kNamedBlocks, std::back_inserter(models), &NamedBlock::name);
+    std::vector<std::string_view> models = collect(kNamedBlocks, &NamedBlock::name);
     // CLI11 applies options in this order, and --preset needs the block.
     add_limit("--block",
               fmt::format("What the code computes: any of {}; or a model's block: {}",
@@ -123,8 +122,7 @@ class CommandLine {
     add_limit("--batch", "Supported numbers of items");
     add_limit("--key-heads", "Supported numbers of key heads");
     add_limit("--feats-width", "Supported widths of the feats");
-    std::vector<std::string_view> presets;
-    std::ranges::transform(kPresets, std::back_inserter(presets), &Preset::name);
+    std::vector<std::string_view> presets = collect(kPresets, &Preset::name);
     add_limit("--preset", fmt::format("A real model's shape: {}", fmt::join(presets, ", ")), "NAME");
   }
 

@@ -49,7 +49,7 @@ void require_reports_spare(std::vector<Path> inputs, const Settings& settings) {
   std::ranges::replace(inputs, Path("-"), Path("/dev/stdin"));
   for (const Path& input : std::vector(inputs)) {
     if (std::error_code missing; fs::is_directory(input, missing)) {
-      std::ranges::copy(list_files(input, kOutputExtensions), std::back_inserter(inputs));
+      inputs.append_range(list_files(input, kOutputExtensions));
     }
   }
   for (const Path report : reports) {
@@ -60,7 +60,7 @@ void require_reports_spare(std::vector<Path> inputs, const Settings& settings) {
   }
 }
 
-bool prints_a_report(const Settings& settings) { return std::ranges::count(report_paths(settings), "-") > 0; }
+bool prints_a_report(const Settings& settings) { return std::ranges::contains(report_paths(settings), "-"); }
 
 void publish(const Settings& settings, const std::string& text, const std::function<std::string()>& json,
              const std::function<std::string()>& junit, const std::function<std::string()>& html) {

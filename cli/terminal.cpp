@@ -40,10 +40,10 @@ TextStyle stdout_style() {
 }
 
 void defer_signals() {
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_handler = [](int signal) { deferred_signal = signal; };
   for (const int signal : {SIGINT, SIGTERM, SIGQUIT, SIGHUP}) {
-    struct sigaction before {};
+    struct sigaction before{};
     sigaction(signal, &action, &before);
     const bool under_nohup = signal == SIGHUP && before.sa_handler == SIG_IGN;
     if (under_nohup) sigaction(signal, &before, nullptr);

@@ -9,6 +9,10 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP module.cpp)
 target_link_libraries(_core PRIVATE resampler::fuzz)
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+# Python may have loaded an older libstdc++ already, and a wheel goes to machines that have no other.
+foreach(target _core resampler-oracle)
+  target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc)
+endforeach()
 target_compile_definitions(_core PRIVATE RESAMPLER_VERSION="${PROJECT_VERSION}")
 
 # The package carries the command and the shared libraries that it needs.

@@ -2,6 +2,7 @@ include(GoogleTest)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS reference/*.cpp fast/*.cpp golden/*.cpp fuzz/*.cpp)
 add_executable(resampler_tests main.cpp ${sources})
+set_target_properties(resampler_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(resampler_tests PRIVATE resampler::fuzz Boost::headers GTest::gtest)
 # Tests may look inside the libraries, by a path from the root.
 target_include_directories(resampler_tests PRIVATE . .. ../reference/src ../fast/src ../fuzz/src)

@@ -16,8 +16,7 @@ constexpr double kCostOfPreparing = 64;
 
 /// Exact doubles: any low parts are cleared.
 void write_columns(MatrixView from, std::span<const size_t> rows, const Panel& to) {
-  transpose_into(
-      rows.size(), from.cols(), [&](size_t i) { return from.row(rows[i]).data(); }, to);
+  transpose_into(rows.size(), from.cols(), [&](size_t i) { return from.row(rows[i]).data(); }, to);
   for (size_t k = 0; k < from.cols() && to.lo != nullptr; ++k) std::fill_n(to.at(k, 0).lo, rows.size(), 0.0);
 }
 

@@ -61,8 +61,7 @@ bool is_report(const Path& path) {
                return start.starts_with(fmt::format(R"({{"verdict":"{}","subject":)", verdict));
              }) ||
          (start.starts_with('<') &&
-          (start.find("<testsuite") != std::string::npos ||
-           start.find(R"(name="generator"content="resampler-oracle")") != std::string::npos));
+          (start.contains("<testsuite") || start.contains(R"(name="generator"content="resampler-oracle")")));
 }
 
 bool is_our_log(const Path& path) {
@@ -113,8 +112,7 @@ std::vector<Path> list_files(const Path& folder, std::span<const std::string_vie
       it.disable_recursion_pending();
     } else if (it.depth() >= kDeepestFolder) {
       fail(path, "list the folder", ELOOP);
-    } else if (std::ranges::count(extensions, lower_case(path.extension().string())) > 0 &&
-               !is_report(path)) {
+    } else if (std::ranges::contains(extensions, lower_case(path.extension().string())) && !is_report(path)) {
       files.push_back(path);
     }
   }

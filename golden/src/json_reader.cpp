@@ -101,10 +101,9 @@ class TensorReader {
   }
 
   std::vector<size_t> sizes_so_far() const {
-    std::vector<size_t> sizes;
-    for (size_t axis = 0; axis < shape_.size(); ++axis)
-      sizes.push_back(std::max(shape_[axis].value_or(1), axis < place_.size() ? place_[axis] : 0));
-    return sizes;
+    return collect(index_range(0, shape_.size()), [&](size_t axis) {
+      return std::max(shape_[axis].value_or(1), axis < place_.size() ? place_[axis] : 0);
+    });
   }
 
   void require_within_limits() const {
@@ -346,8 +345,7 @@ Stack parse_json_output(std::string_view text) {
   std::string json;
   json.reserve(text.size());
   for (size_t i = 0; i < text.size();) {
-    const bool starts_entry =
-        i > 0 && std::string_view("[, \t\n").find(text[i - 1]) != std::string_view::npos;
+    const bool starts_entry = i > 0 && std::string_view("[, \t\n").contains(text[i - 1]);
     const size_t length = starts_entry ? non_finite_length(text.substr(i)) : 0;
     json += length > 0 ? "null" : text.substr(i, 1);
     i += std::max<size_t>(length, 1);

@@ -102,7 +102,7 @@ class Array {
   bool is_bool() const { return type_ == "|b1"; }
   bool is_number() const {
     const auto one_of = [&](size_t place, std::string_view choices) {
-      return choices.find(type_[place]) != std::string_view::npos;
+      return choices.contains(type_[place]);
     };
     return type_.size() == 3 && one_of(0, "<>|") && one_of(1, "fiu") &&
            one_of(2, type_[1] == 'f' ? "248" : "1248");

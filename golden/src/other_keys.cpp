@@ -132,16 +132,15 @@ std::string nearest_keys(const std::string& words, std::string_view real_keys) {
 /// What "no_residual" says of the residual.
 std::string_view negated(std::string_view flag) {
   const std::string spelled = " " + lower_case(excerpt(flag)) + " ";
-  if (kOn.find(spelled) != std::string_view::npos) return "false";
-  return kOff.find(spelled) != std::string_view::npos ? "true" : flag;
+  if (kOn.contains(spelled)) return "false";
+  return kOff.contains(spelled) ? "true" : flag;
 }
 
 bool is_off(const Option& option, std::string_view value, const Shape& shape) {
-  const bool is_zeros = value.find('0') != std::string_view::npos &&
-                        value.find_first_not_of("[], -.0") == std::string_view::npos;
+  const bool is_zeros = value.contains('0') && value.find_first_not_of("[], -.0") == std::string_view::npos;
   const std::string spelled = is_zeros ? " 0 " : " " + lower_case(excerpt(value)) + " ";
   constexpr double kRoundings = 1e-15;
-  return spelled == " null " || spelled == " none " || option.off.find(spelled) != std::string_view::npos ||
+  return spelled == " null " || spelled == " none " || option.off.contains(spelled) ||
          (option.usual != nullptr && std::abs(number_in(value) / option.usual(shape) - 1) < kRoundings);
 }
 
@@ -171,7 +170,7 @@ void require_harmless(std::string_view key, std::string_view value, const Shape&
       naming_file(excerpt(key), [&] { require_harmless(setting.key(), setting.value().dump(), shape); });
     }
   }
-  const auto is_feature = [&](std::string_view name) { return value.find(name) != std::string_view::npos; };
+  const auto is_feature = [&](std::string_view name) { return value.contains(name); };
   if (words == "_block_" && !value.starts_with('{') && std::ranges::any_of(kFeatureNames, is_feature))
     throw InputError(
         fmt::format("{}: is an option of check and generate; a case has each option's own keys", key));

@@ -29,7 +29,7 @@ struct Archive {
 };
 
 Json parse_header(std::string_view text) {
-  if (!text.starts_with('{') || text.find('\0') != std::string_view::npos) {
+  if (!text.starts_with('{') || text.contains('\0')) {
     throw InputError("the safetensors header is not a JSON object");
   }
   // nlohmann's own way to watch the keys takes time quadratic in their number.
@@ -158,7 +158,7 @@ Case parse_safetensors_case(std::string_view bytes, std::optional<size_t> heads)
     if (const auto index = parts.claim_tensor(tensor.name)) {
       parts.set_tensor(*index, to_stack(archive, tensor, index));
     } else if (is_setting(tensor.name) ||
-               (CaseParts::is_scalar(tensor.name) && archive.metadata.count("num_heads") == 0)) {
+               (CaseParts::is_scalar(tensor.name) && !archive.metadata.contains("num_heads"))) {
       parts.set_scalar(tensor.name, has_one_entry(tensor)
                                         ? fmt::format("{}", read_cells(archive, tensor, 1, 1, true)(0, 0))
                                         : "");

@@ -44,7 +44,7 @@ std::optional<size_t> tensor_named(std::string_view key) {
   return std::nullopt;
 }
 
-bool is_setting(std::string_view key) { return std::ranges::count(kSettingNames, lower_case(key)) > 0; }
+bool is_setting(std::string_view key) { return std::ranges::contains(kSettingNames, lower_case(key)); }
 
 bool means_absent(std::string_view text) { return text == "null" || text == "None"; }
 

@@ -92,8 +92,7 @@ std::string excerpt(std::string_view text) {
 
 std::string shell_word(std::string_view text) {
   const auto plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 ||
-           std::string_view("_-+.,/:@").find(static_cast<char>(c)) != std::string_view::npos;
+    return std::isalnum(c) != 0 || std::string_view("_-+.,/:@").contains(static_cast<char>(c));
   };
   if (!text.empty() && std::ranges::all_of(text, plain)) return std::string(text);
   std::string word = "'";

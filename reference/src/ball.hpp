@@ -7,6 +7,16 @@
 #include <limits>
 #include <vector>
 
+#if defined(__clang__) && BOOST_VERSION < 107600
+// This Boost tests the sign of an enum by casting -1 to it, which Clang refuses.
+template <class T>
+  requires std::is_enum_v<T>
+struct boost::is_signed<T> : boost::false_type {};
+template <class T>
+  requires std::is_enum_v<T>
+struct boost::is_unsigned<T> : boost::false_type {};
+#endif
+
 namespace resampler {
 
 /// Bounds run from 1e-4000 to 1e1300. Their own rounding is covered by a factor of 2 in Ball::radius.

@@ -37,7 +37,7 @@ std::optional<std::size_t> cpu_quota(const fs::path& root) {
   for (std::string id, controllers, path; std::getline(groups, id, ':') &&
                                           std::getline(groups, controllers, ':') &&
                                           std::getline(groups, path);) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+    if (!controllers.empty() && !("," + controllers + ",").contains(",cpu,")) continue;
     const fs::path mount = root / "sys/fs/cgroup" / (controllers.empty() ? "" : "cpu");
     // A container may see its own group at the top, under none of the folders that the path names.
     for (fs::path group = fs::path(path).relative_path();; group = group.parent_path()) {

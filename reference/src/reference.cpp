@@ -24,7 +24,7 @@ double operations(const Shape& shape) {
 
 template <class Ball>
 void narrow(PartialAnswer& answer, Entry entry, const Ball& value) {
-  using Real = typename Ball::Real;
+  using Real = Ball::Real;
   if (!(value.radius() < 1e-6L)) return;
   const Real limit(
       static_cast<std::int64_t>(2 * kMaxOutput));  // Past the limit, and still an int64 in units.

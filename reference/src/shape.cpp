@@ -9,7 +9,7 @@ namespace resampler {
 size_t Shape::operator[](Extent extent) const {
   const std::array<size_t, 8> sizes{1,       latents,     feats,     width, feats_width(),
                                     inner(), key_inner(), head_width};
-  return sizes.at(static_cast<size_t>(extent));
+  return sizes.at(std::to_underlying(extent));
 }
 
 std::string describe(const Shape& shape) {

@@ -59,7 +59,7 @@ std::string meaning_of(size_t index, const Shape& shape) {
                               "column of Wq",
                               "column of Wk",
                               "column of a head"};
-  const auto noun = [&](Extent extent) { return kNouns.at(static_cast<size_t>(extent)); };
+  const auto noun = [&](Extent extent) { return kNouns.at(std::to_underlying(extent)); };
   return kind.is_vector()
              ? fmt::format("an entry for each {}", noun(kind.cols))
              : fmt::format("a row for each {} and a column for each {}", noun(kind.rows), noun(kind.cols));
@@ -137,7 +137,7 @@ void require_a_visible_key(const Views& a, const Shape& shape) {
   if (shape.latents_in_keys) return;
   if (shape.feats == 0) throw InputError("feats: is empty and latents_in_keys is false, so there is no key");
   for (size_t item = 0; item < a.mask.rows(); ++item) {
-    if (std::ranges::count(a.mask.row(item), 1.0) > 0) continue;
+    if (std::ranges::contains(a.mask.row(item), 1.0)) continue;
     throw InputError(
         fmt::format("mask{}: hides every feat and latents_in_keys is false, so there is no key; true attends",
                     a.items_of(kMaskIndex) > 0 ? fmt::format("[{}]", item) : ""));

@@ -87,7 +87,7 @@ TEST(MatrixProduct, AgreesWithPlainLoopsOnEachOfItsPaths) {
 }
 
 TEST(Engines, ForcingATargetChangesTheKernel) {
-  if (simd_targets().front().find("AVX") == std::string::npos) {
+  if (!simd_targets().front().contains("AVX")) {
     GTEST_SKIP() << "needs targets with and without FMA";
   }
   const Case c = random_case({4, 9, 16, 2, 8});

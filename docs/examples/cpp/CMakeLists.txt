@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 4.4)
 project(my_kernel CXX)
 
 if(NOT TARGET resampler::fuzz)  # It is there already after add_subdirectory.

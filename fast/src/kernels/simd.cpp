@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "resampler/error.hpp"
+#include "resampler/matrix.hpp"
 
 namespace resampler {
 namespace {
@@ -18,11 +18,8 @@ const std::vector<std::int64_t>& target_bits() {
 }  // namespace
 
 const std::vector<std::string>& simd_targets() {
-  static const std::vector<std::string> names = [] {
-    std::vector<std::string> found;
-    std::ranges::transform(target_bits(), std::back_inserter(found), hwy::TargetName);
-    return found;
-  }();
+  static const std::vector<std::string> names =
+      collect(target_bits(), [](auto target) { return std::string(hwy::TargetName(target)); });
   return names;
 }
 

@@ -101,7 +101,7 @@ std::vector<Demand> class_combinations(size_t strength) {
         }
       }
     }
-    all.insert(all.end(), demands.begin(), demands.end());
+    all.append_range(demands);
   }
   return all;
 }

@@ -39,7 +39,7 @@ struct Demand {
 
 /// One of the four sizes by which kernels choose a path.
 struct Axis {
-  Band Demand::*band;
+  Band Demand::* band;
   std::vector<Band> classes;
   /// The sizes that stand for the classes: on and beside the edges of common tiles.
   std::vector<size_t> sizes;

@@ -6,9 +6,9 @@ namespace resampler {
 
 struct Dimension {
   std::string_view name, option;
-  size_t Shape::*size;
-  std::optional<Sizes> ShapeLimits::*limit;
-  Band Demand::*band;
+  size_t Shape::* size;
+  std::optional<Sizes> ShapeLimits::* limit;
+  Band Demand::* band;
 
   /// The allowed size nearest to `wanted`.
   size_t allowed(const ShapeLimits& limits, size_t wanted) const {
@@ -27,7 +27,7 @@ inline constexpr std::array<Dimension, 5> kDimensions{
 struct BlockDimension {
   std::string_view option;
   Feature feature;
-  std::optional<Sizes> ShapeLimits::*limit;
+  std::optional<Sizes> ShapeLimits::* limit;
   size_t (Shape::*size)() const;
   size_t most;
 };

@@ -42,7 +42,8 @@ void make_loud(Dressing& d, std::span<double> feat) {
   if (carriers == 0) return;
   feat[0] = -2;
   for (size_t col = feat.size(), left = carriers; left > 0;) {
-    const bool is_added = --col >= (d.draft.shape.width + 1) / 2 &&
+    --col;
+    const bool is_added = col >= (d.draft.shape.width + 1) / 2 &&
                           col < (d.draft.shape.width + 1) / 2 + feat.size() - d.draft.shape.width;
     if (is_added) continue;
     feat[col] = 1;
@@ -67,7 +68,7 @@ void add_mask(Dressing& d) {
     const size_t last = n > kFewFeats && item == 0 ? kHolesAndAGap : kNoneVisible;
     fill_in(mask, keeps_ends ? kHoles : static_cast<Pattern>(d.draw.between(0, last)), d.draw);
     if (keeps_ends) mask.front() = mask.back() = 1;
-    if (!d.shape.latents_in_keys && std::ranges::count(mask, 1.0) == 0) mask[d.draw.between(0, n - 1)] = 1;
+    if (!d.shape.latents_in_keys && !std::ranges::contains(mask, 1.0)) mask[d.draw.between(0, n - 1)] = 1;
     for (size_t key = 0; key < n && hides_winners; ++key) {
       if (mask[key] == 0) make_loud(d, c.feats.row(item * n + key));
     }

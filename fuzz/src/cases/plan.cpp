@@ -98,9 +98,7 @@ std::vector<Step> steps_by_importance(const SuiteOptions& options, Draw& draw) {
     }
   }
   std::ranges::stable_sort(ranked, {}, &std::pair<size_t, Step>::first);
-  std::vector<Step> steps;
-  std::ranges::transform(ranked, std::back_inserter(steps), &std::pair<size_t, Step>::second);
-  return steps;
+  return collect(ranked, &std::pair<size_t, Step>::second);
 }
 
 double work_of(const Step& step) { return work(step.recipe.shape); }

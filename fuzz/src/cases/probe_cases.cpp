@@ -21,7 +21,7 @@ constexpr double kWeightsGain = 1024;
 
 }  // namespace
 
-size_t index_of(Matrix Case::*tensor) {
+size_t index_of(Matrix Case::* tensor) {
   return static_cast<size_t>(std::ranges::find(kTensors, tensor, &TensorKind<Matrix>::member) -
                              kTensors.begin());
 }

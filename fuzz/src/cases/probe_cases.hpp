@@ -76,6 +76,6 @@ class ProbeCases {
 };
 
 /// Of a member of Case in kTensors.
-size_t index_of(Matrix Case::*tensor);
+size_t index_of(Matrix Case::* tensor);
 
 }  // namespace resampler

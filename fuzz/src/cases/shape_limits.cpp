@@ -194,8 +194,7 @@ void ShapeLimits::apply_block(std::string_view list) {
       apply_block(model->features);
       block.eps = block.eps.value_or(model->eps);
     } else {
-      std::vector<std::string_view> models;
-      std::ranges::transform(kNamedBlocks, std::back_inserter(models), &NamedBlock::name);
+      std::vector<std::string_view> models = collect(kNamedBlocks, &NamedBlock::name);
       throw InputError(fmt::format("--block: '{}' is not one of {}; or a model, {}", excerpt(word),
                                    fmt::join(kFeatureNames, ", "), fmt::join(models, ", ")));
     }
@@ -206,8 +205,7 @@ void ShapeLimits::apply_block(std::string_view list) {
 void ShapeLimits::apply_preset(std::string_view name) {
   const auto* preset = std::ranges::find(kPresets, name, &Preset::name);
   if (preset == kPresets.end()) {
-    std::vector<std::string_view> names;
-    std::ranges::transform(kPresets, std::back_inserter(names), &Preset::name);
+    std::vector<std::string_view> names = collect(kPresets, &Preset::name);
     throw InputError(fmt::format("--preset: '{}' is not one of {}", excerpt(name), fmt::join(names, ", ")));
   }
   const Shape& shape = preset->shape;

@@ -23,8 +23,6 @@ constexpr Budget kPythonBudget{8e5, 12'000'000};
 constexpr size_t kMostNamedCombinations = 100;
 constexpr size_t kMostNamesToPair = 16;
 
-void append(Demands& all, const Demands& more) { all.insert(all.end(), more.begin(), more.end()); }
-
 /// The first of the alternatives that the limits allow.
 void add_first_possible(Demands& all, const Demands& alternatives, const ShapeLimits& limits) {
   const auto found = std::ranges::find_if(
@@ -160,7 +158,7 @@ Demands beside_the_largest(const ShapeLimits& limits) {
 
 /// One size of one dimension.
 struct Level {
-  Band Demand::*band;
+  Band Demand::* band;
   Band sizes;
 };
 using Levels = std::vector<Level>;
@@ -196,7 +194,7 @@ Demands named_with_each_class(const ShapeLimits& limits) {
   for (const Levels& named : named_levels(limits)) {
     for (const Axis& axis : axes()) {
       if (named.size() > kMostNamesToPair || axis.band == named[0].band) continue;
-      for (const Band band : axis.classes) append(demands, crossed({named, {{axis.band, band}}}));
+      for (const Band band : axis.classes) demands.append_range(crossed({named, {{axis.band, band}}}));
     }
   }
   return demands;
@@ -206,13 +204,13 @@ Demands unnamed_demands(const SuiteOptions& options) {
   const ShapeLimits& limits = options.limits;
   const bool is_kernel = options.contract.dtype.has_value();
   Demands demands = class_combinations(strength(options.contract));
-  append(demands, each_size_once());
-  append(demands, head_widths_of_models(limits, is_kernel));
-  append(demands, past_16_bits());
-  append(demands, named_with_each_class(limits));
-  if (is_kernel) append(demands, model_wide(limits));
-  if (is_kernel) append(demands, far_corners(limits));
-  if (is_kernel) append(demands, beside_the_largest(limits));
+  demands.append_range(each_size_once());
+  demands.append_range(head_widths_of_models(limits, is_kernel));
+  demands.append_range(past_16_bits());
+  demands.append_range(named_with_each_class(limits));
+  if (is_kernel) demands.append_range(model_wide(limits));
+  if (is_kernel) demands.append_range(far_corners(limits));
+  if (is_kernel) demands.append_range(beside_the_largest(limits));
   return demands;
 }
 
@@ -267,10 +265,10 @@ std::vector<Demand> named_combinations(const ShapeLimits& limits) {
   if (combinations <= kMostNamedCombinations) return crossed(named);
   Demands demands;
   for (size_t i = 0; i < named.size(); ++i) {
-    append(demands, crossed({named[i]}));
+    demands.append_range(crossed({named[i]}));
     for (size_t j = 0; j < i; ++j) {
       if (std::max(named[i].size(), named[j].size()) > kMostNamesToPair) continue;
-      append(demands, crossed({named[i], named[j]}));
+      demands.append_range(crossed({named[i], named[j]}));
     }
   }
   return demands;

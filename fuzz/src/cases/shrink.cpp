@@ -111,7 +111,7 @@ std::vector<Indices> subsets(size_t size, const std::optional<Sizes>& limit) {
 void add_shape_edits(std::vector<Edit>& edits, const Case& arguments, const ShapeLimits& limits) {
   const Shape shape = arguments.shape();
   struct Part {
-    Indices Selection::*kept;
+    Indices Selection::* kept;
     size_t size;
     std::optional<Sizes> limit;
   };

@@ -11,7 +11,7 @@ Numbers numbers_for(const Evidence& evidence) {
   Numbers numbers;
   const auto add = [](std::vector<size_t>& list, const std::vector<size_t>& more) {
     std::ranges::copy_if(more, std::back_inserter(list),
-                         [&](size_t n) { return std::ranges::count(list, n) == 0; });
+                         [&](size_t n) { return !std::ranges::contains(list, n); });
   };
   add(numbers.key_tiles, solve_tiles(evidence.failing));
   add(numbers.splits, index_range(3, 9));
@@ -84,7 +84,7 @@ size_t wrong_entries(const Trials& trials) {
 void add_probing(const Evidence& evidence, Diagnosis& diagnosis) {
   const auto is_one_of = [&](const std::vector<Mistake>& mistakes) {
     return std::ranges::any_of(diagnosis.causes, [&](const auto& cause) {
-      return std::ranges::count(mistakes, cause.name, &Mistake::name) > 0;
+      return std::ranges::contains(mistakes, cause.name, &Mistake::name);
     });
   };
   const auto& probes = evidence.probes;

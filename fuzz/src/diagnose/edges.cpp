@@ -151,7 +151,8 @@ class Resizing {
 
   /// The allowed value nearest to `from` that lies strictly between the two, which may come in either order.
   std::optional<size_t> allowed_between(const Size& size, size_t from, size_t to) const {
-    for (size_t value = from; value != to && (from < to ? ++value : --value) != to;) {
+    for (size_t step = 1; step < std::max(from, to) - std::min(from, to); ++step) {
+      const size_t value = from < to ? from + step : from - step;
       if (with(size, value)) return value;
     }
     return std::nullopt;
@@ -243,7 +244,7 @@ EdgeSearch find_edges(const std::shared_ptr<const Trial>& failed, const std::opt
   for (auto [size, edge, failing, passing] : std::vector(search.found)) {
     std::function<size_t(const Shape&)> measure = size->of;
     const auto restate = [&, &edge = edge, &failing = failing, &passing = passing](std::string_view name,
-                                                                                   size_t Shape::*member) {
+                                                                                   size_t Shape::* member) {
       edge = {name, failing.*member, (*passing).*member, {}};
       measure = std::mem_fn(member);
     };
@@ -257,7 +258,7 @@ EdgeSearch find_edges(const std::shared_ptr<const Trial>& failed, const std::opt
     if (edge.fails == 2 && !edge.passes_above &&
         (edge.size == "head_width" || edge.size == "d" || edge.size == "keys"))
       continue;
-    if (std::ranges::count(search.result.edges, edge.size, &Edge::size) == 0)
+    if (!std::ranges::contains(search.result.edges, edge.size, &Edge::size))
       search.result.edges.push_back(edge);
   }
   return search.result;

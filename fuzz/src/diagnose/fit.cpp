@@ -40,7 +40,7 @@ double best_setting(const Trials& trials, const Dial& dial) {
       const Matrix own = entrywise(
           [&](double value, double got, double allowance) { return (value - got) / (allowance + rounding); },
           values, trial->reply.output, trial->expected.allowance);
-      all.insert(all.end(), own.cells().begin(), own.cells().end());
+      all.append_range(own.cells());
     }
     return all;
   };
@@ -154,7 +154,8 @@ bool fit_softmax(const Evidence& evidence, Dtype dtype, Diagnosis& diagnosis) {
   Trials cheap;
   double all_work = 0;
   for (const auto& trial : evidence.failing) {
-    if ((all_work += work(trial->shape)) <= kMostWork) cheap.push_back(trial);
+    all_work += work(trial->shape);
+    if (all_work <= kMostWork) cheap.push_back(trial);
   }
   if (cheap.empty()) return false;
   // Caps and clamps from 1/4 to 4,096, and epsilons from 1e-13 to 16.

@@ -71,7 +71,7 @@ bool agree(const Trial& trial, const Matrix& a, const Matrix& b) {
                                                     : std::isfinite(x) == std::isfinite(y);
       },
       a, b, trial.expected.allowance);
-  return std::ranges::count(near.cells(), 0) == 0;
+  return !std::ranges::contains(near.cells(), 0);
 }
 
 /// Whether each output moves on from the last in the same direction.

@@ -29,7 +29,7 @@ std::string pattern_in(const Trial& trial) {
     words = places(std::array{Counted{"column", used.cols()}}, cols);
   if (is_regular(rows) && (used.rows() - rows.size()) * cols.size() >= kFewestRight) {
     const std::array axes{Counted{"item", trial.shape.items()}, Counted{"latent", trial.shape.latents}};
-    std::ranges::copy(places(axes, rows), std::back_inserter(words));
+    words.append_range(places(axes, rows));
   }
   return fmt::format("{}", fmt::join(words, " of "));
 }

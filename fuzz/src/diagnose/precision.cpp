@@ -101,9 +101,8 @@ std::vector<Contract> narrower_contracts(const Trials& wrong_values) {
 
 bool fit_precision(const Trials& wrong_values, Diagnosis& diagnosis) {
   diagnosis.looser = narrower_contracts(wrong_values);
-  std::vector<std::string_view> types;
-  std::ranges::transform(diagnosis.looser, std::back_inserter(types),
-                         [](const Contract& contract) { return traits(contract.arithmetic()).name; });
+  std::vector<std::string_view> types =
+      collect(diagnosis.looser, [](const Contract& contract) { return traits(contract.arithmetic()).name; });
   if (types.empty()) {
     // One step in float32 leaves no mark that can be worked out, but few other slips have just that size.
     constexpr double kLeastUsed = 0.01;  // Arbitrary.

@@ -158,7 +158,7 @@ std::vector<size_t> solve_tiles(const Trials& wrong_values) {
         unexplained +=
             all[i](Misfits::Order(way / Misfits::kForms), Misfits::Form(way % Misfits::kForms), tile);
       if (!(unexplained < kMostUnexplained * real(all.size()))) continue;
-      if (std::ranges::count(tiles, tile) == 0) tiles.push_back(tile);
+      if (!std::ranges::contains(tiles, tile)) tiles.push_back(tile);
       if (++found == kTilesOfEachForm) break;
     }
   }

@@ -27,7 +27,7 @@ struct Noisy {
   bool is_exact() const { return sigma.cells().empty(); }
   /// Moves the entries about, with their noise.
   template <class F>
-  Noisy rearranged(F f) const {
+  Noisy rearranged(const F& f) const {
     return {f(value), is_exact() ? Matrix() : f(sigma), shrinkage};
   }
 };

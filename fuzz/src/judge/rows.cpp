@@ -51,7 +51,7 @@ Noisy RowAlgebra::stack(const Noisy& top, const Noisy& bottom) {
   const auto join = [](const Matrix& a, const Matrix& b) {
     std::vector<double> cells;
     cells.reserve(a.cells().size() + b.cells().size());
-    for (const Matrix* part : {&a, &b}) cells.insert(cells.end(), part->cells().begin(), part->cells().end());
+    for (const Matrix* part : {&a, &b}) cells.append_range(part->cells());
     return Matrix(a.rows() + b.rows(), b.cols(), std::move(cells));
   };
   return {join(top.value, bottom.value),

@@ -8,7 +8,7 @@ std::vector<Mistake> catalogue(const Numbers& numbers) {
   std::vector<Mistake> all;
   for (const auto& part : {option_mistakes(), wiring_mistakes(), layout_mistakes(), weight_mistakes(),
                            key_mistakes(numbers), softmax_mistakes(numbers), rounding_mistakes()}) {
-    all.insert(all.end(), part.begin(), part.end());
+    all.append_range(part);
   }
   return all;
 }

@@ -27,12 +27,12 @@ std::vector<Variant> for_each_tile(const Tiles& tiles, F change) {
       std::vector<size_t> feats = index_range(0, w.shape.feats);
       std::string text = change(feats, tile, "feats");
       w.keys = index_range(w.shape.feats, w.shape.keys());
-      w.keys.insert(w.keys.end(), feats.begin(), feats.end());
+      w.keys.append_range(feats);
       return text;
     });
   }
   std::vector<Variant> variants = in_both_key_orders(over_keys);
-  variants.insert(variants.end(), over_feats.begin(), over_feats.end());
+  variants.append_range(over_feats);
   return variants;
 }
 
@@ -45,7 +45,7 @@ std::vector<Variant> dropped_tails(const Tiles& tiles) {
       return fmt::format("{} after the last whole tile of {} are ignored; round the number of tiles up", noun,
                          tile);
     };
-    std::ranges::move(for_each_tile(tiles, drop_tail), std::back_inserter(variants));
+    variants.append_range(for_each_tile(tiles, drop_tail));
   }
   return variants;
 }
@@ -67,7 +67,7 @@ std::vector<Variant> attended_padding(const Tiles& tiles) {
           "{} are padded to a multiple of {} with {}, and the padding gets weight; set its scores to -inf",
           noun, tile, zeros ? "zeros" : "the last one");
     };
-    std::ranges::move(for_each_tile(tiles, pad), std::back_inserter(variants));
+    variants.append_range(for_each_tile(tiles, pad));
   }
   return variants;
 }

@@ -113,7 +113,7 @@ Variant unpacks_wrongly(bool with_queries, Fusing packed, Fusing unpacked) {
   };
   const auto layout = [=](Fusing fusing) {
     constexpr std::array kLayouts{"({}, heads, d_h)", "(heads, {}, d_h)", "(heads, d_h, {})"};
-    return fmt::format(fmt::runtime(kLayouts.at(static_cast<size_t>(fusing))), with_queries ? 3 : 2);
+    return fmt::format(fmt::runtime(kLayouts.at(std::to_underlying(fusing))), with_queries ? 3 : 2);
   };
   return only_if(
       [=](const Wiring& w) { return !with_queries || (w.shape.group == 1 && w.shape.other_width == 0); },

@@ -18,7 +18,7 @@ bool has_input_norms(const Wiring& w) { return w.features.norms_inputs(); }
 bool has_norm(const Wiring& w) { return w.features.has_norm(); }
 bool has_items(const Wiring& w) { return w.shape.batch > 1; }
 
-Variant turns_on(bool Wiring::*choice, const char* text) {
+Variant turns_on(bool Wiring::* choice, const char* text) {
   return [=](Wiring& w, const Contract&) {
     w.*choice = true;
     return text;

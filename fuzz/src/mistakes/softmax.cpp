@@ -154,9 +154,7 @@ Variant changes_scores(const std::function<double(double)>& change, const std::s
 }
 
 std::vector<Variant> for_each(const std::vector<double>& numbers, Variant (*make)(double)) {
-  std::vector<Variant> variants;
-  std::ranges::transform(numbers, std::back_inserter(variants), make);
-  return variants;
+  return collect(numbers, make);
 }
 
 /// The forms that end in a finite output. Overflow to NaN is recognised in diagnose/range.cpp.

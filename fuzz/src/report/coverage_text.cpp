@@ -15,7 +15,7 @@ std::string sizes_text(const Coverage& coverage) {
   const auto show = [&](auto size) {
     const Shape s = std::ranges::max(shapes, {}, size);
     const std::string text = fmt::format("{} x {} x {} x {}", s.latents, s.keys(), s.heads, s.head_width);
-    if (std::ranges::count(shown, text) == 0) shown.push_back(text);
+    if (!std::ranges::contains(shown, text)) shown.push_back(text);
   };
   show([](const Shape&) { return 0; });  // The dearest.
   show(&Shape::latents);

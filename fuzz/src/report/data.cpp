@@ -15,11 +15,7 @@ size_t Report::failures() const {
       std::ranges::count_if(cases, [](const CaseResult& c) { return !c.failure.empty(); }));
 }
 
-std::vector<std::string> Report::mistakes() const {
-  std::vector<std::string> names;
-  std::ranges::transform(findings, std::back_inserter(names), &Finding::name);
-  return names;
-}
+std::vector<std::string> Report::mistakes() const { return collect(findings, &Finding::name); }
 
 std::string_view to_string(Verdict verdict) {
   return verdict == Verdict::kPass ? "pass" : verdict == Verdict::kFail ? "fail" : "inconclusive";

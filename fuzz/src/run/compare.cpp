@@ -94,7 +94,7 @@ Report compare(const Path& cases, const Path& outputs, const Contract& contract,
           naming_file(file, [&] { return trial_for(file.string(), std::move(arguments), tried); });
       trial->receive(std::move(reply));
       tally.add(trial, "file");
-      if (file.filename().string().find("-probe-") != std::string::npos) probes.push_back(trial);
+      if (file.filename().string().contains("-probe-")) probes.push_back(trial);
     }
     return tally;
   };

@@ -16,9 +16,7 @@ using Clock = std::chrono::steady_clock;
 std::string replay_command(const Implementation& implementation, const CheckOptions& options,
                            const std::optional<Path>& only_case) {
   std::vector<std::string> words = options.replay_prefix;
-  const auto append = [&](const std::vector<std::string>& more) {
-    words.insert(words.end(), more.begin(), more.end());
-  };
+  const auto append = [&](const std::vector<std::string>& more) { words.append_range(more); };
   if (only_case) append({"--case", only_case->string()});
   if (!only_case && options.goldens) append({"--golden", options.goldens->string()});
   if (!only_case && !options.goldens) append({"--seed", std::to_string(options.suite.seed)});

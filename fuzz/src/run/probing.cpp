@@ -63,7 +63,7 @@ std::shared_ptr<const Trial> best_start(const Trials& failing, const Suite* suit
 }
 
 void insert_by_size(Trials& trials, const std::shared_ptr<const Trial>& trial) {
-  if (std::ranges::count(trials, trial) > 0) return;
+  if (std::ranges::contains(trials, trial)) return;
   const auto numbers = [](const auto& t) { return t->shape.numbers(); };
   trials.insert(std::ranges::upper_bound(trials, numbers(trial), {}, numbers), trial);
 }

@@ -118,8 +118,7 @@ Report Tally::passed() const {
     coverage.not_tried.push_back(
         fmt::format("{} large cases that the code is too slow for (see --timeout)", skipped_for_time_));
   }
-  std::vector<Shape> shapes;
-  std::ranges::transform(outcomes_, std::back_inserter(shapes), &Outcome::shape);
+  std::vector<Shape> shapes = collect(outcomes_, &Outcome::shape);
   note_sizes_met(shapes, limits_, coverage);
   if (report.repeats == 0) coverage.not_tried.emplace_back("repeated calls");
   sensitivity_.note_in(coverage);

@@ -118,8 +118,7 @@ std::string engines_agree(const Case& arguments, size_t key_block) {
   const Enclosure truth = reference_enclosure(arguments);
   const auto answer = attempt([&] { return reference_answer(arguments); });
   Enclosure exact(truth.rows(), truth.cols(), {0, 0, HUGE_VAL});
-  enclose_exactly(
-      arguments, [](Entry) { return true; }, exact, matrix_product);
+  enclose_exactly(arguments, [](Entry) { return true; }, exact, matrix_product);
   if (const std::string gap = find_gap(exact, truth); !gap.empty())
     return "exact arithmetic misses the reference: " + gap;
   for (const std::string& target : simd_targets()) {

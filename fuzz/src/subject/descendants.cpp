@@ -36,7 +36,7 @@ DescendantReaper::~DescendantReaper() {
   for (bool killed = true; killed;) {
     killed = false;
     for (const pid_t child : children()) {
-      if (std::ranges::count(inherited_, child) > 0 || kill(child, SIGKILL) != 0) continue;
+      if (std::ranges::contains(inherited_, child) || kill(child, SIGKILL) != 0) continue;
       waitpid(child, nullptr, 0);
       killed = true;
     }

@@ -157,7 +157,7 @@ Implementation command_implementation(const std::vector<std::string>& command, d
                            [&](std::string_view line) { return parse_reply(line, arguments.shape()); });
   };
   std::vector<std::string> words{"--"};
-  words.insert(words.end(), command.begin(), command.end());
+  words.append_range(command);
   return {fmt::format("{}", fmt::join(command, " ")), run, [=] { connection->process.reset(); }, words};
 }
 

@@ -59,9 +59,9 @@ inline constexpr std::array<std::string_view, 12> kFeatureNames{
 struct Features {
   unsigned bits = 0;
 
-  bool has(Feature feature) const { return (bits >> static_cast<unsigned>(feature) & 1) != 0; }
+  bool has(Feature feature) const { return (bits >> std::to_underlying(feature) & 1) != 0; }
   void add(Feature feature, bool is_there = true) {
-    bits |= (is_there ? 1U : 0U) << static_cast<unsigned>(feature);
+    bits |= (is_there ? 1U : 0U) << std::to_underlying(feature);
   }
   bool empty() const { return bits == 0; }
   bool norms_inputs() const { return has(Feature::kLayerNorm) || has(Feature::kRmsNorm); }
@@ -114,11 +114,11 @@ enum class Role { kInput, kWeight, kMask, kAddend, kNormWeight, kNormBias };
 template <class M>
 struct TensorKind {
   std::string_view name;
-  M Arguments<M>::*member;
+  M Arguments<M>::* member;
   Extent rows, cols;
   Role role;
   std::optional<Feature> feature = std::nullopt;  ///< That it belongs to; kLayerNorm stands for kRmsNorm too.
-  size_t Batch::*items = nullptr;                 ///< If it may have a leading axis.
+  size_t Batch::* items = nullptr;                ///< If it may have a leading axis.
 
   bool is_vector() const { return rows == Extent::kOne; }
   /// The value at which it changes the block least.

@@ -24,7 +24,7 @@ struct Projections {
   Rows q, k, v;
 };
 
-template <class Algebra, class Rows = typename Algebra::Rows>
+template <class Algebra, class Rows = Algebra::Rows>
 Projections<Rows> projections(Algebra& a, const Problem& p) {
   const auto norm = [&](Rows rows, MatrixView weight, MatrixView bias) {
     return is_given(weight) ? a.norm(std::move(rows), weight, bias) : std::move(rows);

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <ranges>
 #include <span>
 #include <type_traits>
 #include <utility>
@@ -32,7 +33,7 @@ class Grid {
       : rows_(rows.size()), cols_(rows_ == 0 ? 0 : rows.begin()->size()) {
     for (const auto& row : rows) {
       if (row.size() != cols_) throw InputError("the rows of a matrix must have one length");
-      cells_.insert(cells_.end(), row);
+      cells_.append_range(row);
     }
   }
 
@@ -134,6 +135,12 @@ inline double largest_size(std::span<const double> numbers) {
 /// False for a NaN.
 inline bool is_zero(MatrixView matrix) {
   return std::ranges::all_of(matrix.cells(), [](double x) { return x == 0; });
+}
+
+/// `f` of each element, which may be a pointer to a member.
+template <class Range, class F>
+auto collect(const Range& range, F f) {
+  return std::ranges::to<std::vector>(range | std::views::transform(std::move(f)));
 }
 
 /// first, first + 1, ..., end - 1.

@@ -63,8 +63,8 @@ Matrix plain_product(MatrixView a, MatrixView b) {
 
 void settle_exactly(const Problem& problem, PartialAnswer& answer, Product product) {
   if (answer.open_rows().empty()) return;
-  const exact::Linearised linearised = exact::linearise(
-      problem, [&](Entry entry) { return answer.is_open(entry); }, product);
+  const exact::Linearised linearised =
+      exact::linearise(problem, [&](Entry entry) { return answer.is_open(entry); }, product);
   const exact::Linear& linear = linearised.block;
   const auto is_open = [&](Entry entry) { return linearised.stands_in[entry.col] && answer.is_open(entry); };
   exact::settle_faint_attention(linear, is_open, answer, product);

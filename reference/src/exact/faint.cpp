@@ -103,9 +103,8 @@ Lean lean_of(const Linear& linear, const Ceilings& ceilings, Product product) {
     Bounded scores = q.columns(first, linear.head_width)
                          .times({transposed(own_keys.value), transposed(own_keys.size)}, product);
     const Matrix by_column = transposed(values.size);
-    std::vector<double> largest_values;
-    for (size_t col = 0; col < linear.head_width; ++col)
-      largest_values.push_back(std::ranges::max(by_column.row(col)));
+    const auto largest_values = collect(index_range(0, linear.head_width),
+                                        [&](size_t col) { return std::ranges::max(by_column.row(col)); });
     for (size_t i = 0; i < latents; ++i) {
       const auto row = scores.value.row(i);
       const double mean = std::reduce(row.begin(), row.end()) / keys;

@@ -119,7 +119,7 @@ class Analysis {
     if (feats.rows() > 0 && item_->spec.latents_in_keys) return false;
     const Flags differs = columns_where(feats.rows() > 0 ? feats : copy_of(item_->latents),
                                         [](auto column) { return !are_equal(column); });
-    return std::ranges::count(differs, true) == 0;
+    return !std::ranges::contains(differs, true);
   }
 
   const Problem& item_;

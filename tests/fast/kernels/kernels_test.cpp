@@ -19,7 +19,7 @@ Real value_at(const kernels::Panel& at) {
 /// reduction by ln 2 steps.
 std::vector<double> exp_arguments(double lowest) {
   std::vector<double> xs{0, -5e-324, -0x1p-1022, -0x1p-54, std::nextafter(lowest, 0)};
-  for (int halves = 1; - halves * M_LN2 / 2 > lowest; ++halves) {
+  for (int halves = 1; -halves * M_LN2 / 2 > lowest; ++halves) {
     const double x = -halves * M_LN2 / 2;
     xs.insert(xs.end(), {std::nextafter(x, lowest), x, std::nextafter(x, 0)});
   }

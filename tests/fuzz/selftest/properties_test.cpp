@@ -79,8 +79,7 @@ TEST(Properties, EachLawOfTheOptionsFailsOnAnImplementationThatBreaksIt) {
 
 TEST(Properties, CasesAreVariedAndFewHaveAnInfiniteBound) {
   Distribution counts;
-  find_failure(
-      1, 500, [](const Case&, size_t) { return ""; }, &counts);
+  find_failure(1, 500, [](const Case&, size_t) { return ""; }, &counts);
   EXPECT_EQ(counts["heads"].size(), 8U);
   EXPECT_EQ(counts["family"].size(), all_families().size());
   EXPECT_EQ(counts["twist"].size(), 6U);

@@ -120,7 +120,7 @@ void keep_first_columns_of_heads(Matrix& weight, size_t head_width, size_t rows)
 struct DenseProbe {
   const char *name, *stage, *setting;
   MakeCase make;
-  Matrix Case::*new_weight;  ///< The one that has more entries than in the probes before.
+  Matrix Case::* new_weight;  ///< The one that has more entries than in the probes before.
   bool shows_heads = false;
 };
 
@@ -270,7 +270,7 @@ bool probe_rows(Prober& p) {
 }
 
 bool probe_wv_and_wo(Prober& p) {
-  const auto alike_but_for = [&](Matrix Case::*weight) {
+  const auto alike_but_for = [&](Matrix Case::* weight) {
     return [&p, weight] {
       Case c = p.cases.alike_rows(kSigns, true);
       c.*weight = p.cases.dense().*weight;

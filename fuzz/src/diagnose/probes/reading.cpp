@@ -11,7 +11,7 @@ namespace {
 using Entries = std::vector<Entry>;
 
 /// By row or by column.
-std::map<size_t, Entries> grouped(const Entries& entries, size_t Entry::*index) {
+std::map<size_t, Entries> grouped(const Entries& entries, size_t Entry::* index) {
   std::map<size_t, Entries> groups;
   for (const Entry e : entries) groups[e.*index].push_back(e);
   return groups;
@@ -19,7 +19,7 @@ std::map<size_t, Entries> grouped(const Entries& entries, size_t Entry::*index) 
 
 /// "column 2 holds what belongs in column 21, ...", if every wrong row or column that is tried is another
 /// one.
-std::string moves(const Reading& r, const Entries& wrong, size_t Entry::*index) {
+std::string moves(const Reading& r, const Entries& wrong, size_t Entry::* index) {
   constexpr size_t kTried = 12;
   constexpr size_t kShown = 3;
   const std::vector<Counted>& axes = index == &Entry::row ? r.rows : r.cols;
@@ -175,15 +175,13 @@ bool Reading::is_clear() const {
 
 std::string Reading::rows_of(std::span<const Entry> entries) const {
   if (!is_clear()) return {};
-  std::vector<size_t> flat;
-  std::ranges::transform(entries, std::back_inserter(flat), &Entry::row);
+  std::vector<size_t> flat = collect(entries, &Entry::row);
   return fmt::format("{}", fmt::join(places(rows, flat), " of "));
 }
 
 std::string describe_difference(const Reading& reading) {
   const Entries wrong = reading.wrong_entries();
-  std::vector<size_t> cols;
-  std::ranges::transform(wrong, std::back_inserter(cols), &Entry::col);
+  std::vector<size_t> cols = collect(wrong, &Entry::col);
   const std::vector<std::string> columns =
       reading.is_clear() ? places(reading.cols, cols) : std::vector<std::string>();
   const std::string rows = reading.rows_of(wrong);

@@ -48,7 +48,7 @@ WeightsReading::WeightsReading(Prober& prober, std::string_view name,
     const std::vector<Run> runs =
         read(std::span(cuts).subspan(first, std::min(slots + 1, cuts.size() - first)));
     is_whole_ &= !runs.empty();
-    runs_.insert(runs_.end(), runs.begin(), runs.end());
+    runs_.append_range(runs);
   }
   if (is_whole_ && failed_ && slots > 1) refine();
 }
@@ -107,7 +107,7 @@ void WeightsReading::refine() {
 
 Reading WeightsReading::table() const {
   const Shape& shape = prober_.cases.shape();
-  const auto gather = [&](std::vector<double> Run::*part) {
+  const auto gather = [&](std::vector<double> Run::* part) {
     return tabulate(shape.rows() * shape.heads, runs_.size(),
                     [&](size_t row, size_t col) { return (runs_[col].*part)[row]; });
   };

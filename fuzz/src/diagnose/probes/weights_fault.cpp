@@ -196,8 +196,7 @@ class Accounts {
   std::vector<size_t> keys_in(size_t row, const Test& holds) const {
     std::vector<size_t> keys;
     for (size_t col = 0; col + 1 < cuts_.size(); ++col) {
-      if (holds({row, col}))
-        std::ranges::copy(index_range(cuts_[col], cuts_[col + 1]), std::back_inserter(keys));
+      if (holds({row, col})) keys.append_range(index_range(cuts_[col], cuts_[col + 1]));
     }
     return keys;
   }
