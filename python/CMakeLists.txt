@@ -11,7 +11,7 @@ target_link_libraries(_core PRIVATE resampler::fuzz)
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 # Python may have loaded an older libstdc++ already, and a wheel goes to machines that have no other.
 foreach(target _core resampler-oracle)
-  target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc)
+  target_link_options(${target} PRIVATE -static-libstdc++)
 endforeach()
 target_compile_definitions(_core PRIVATE RESAMPLER_VERSION="${PROJECT_VERSION}")
 

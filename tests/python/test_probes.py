@@ -72,8 +72,43 @@ UNLISTED = {
     "the top four keys": ({"s": top_four}, "the scores or the softmax", "only the 4 keys with the highest"),
     "weights one key late": (
         {"p": lambda p: np.roll(p, 1, 2)},
-        "which keys get weight",
+        "the order of the keys",
         "key 2 has that of key 1",
+    ),
+    "a value overwritten": (
+        {"v": lambda v: np.concatenate([v[:, -1:], v[:, 1:]], 1)},
+        "the values",
+        "brings the value of key 13",
+    ),
+    "a value lost": (
+        {"v": setting(np.s_[:, 4:5], 0)},
+        "the values",
+        "key 5 takes the weight from the others, but its value is lost",
+    ),
+    "keys counted twice": (
+        {"p": lambda p: (q := p * np.float32(1 + (np.arange(p.shape[2]) < 5))) / q.sum(2, keepdims=True)},
+        "which keys",
+        "keys 1 to 5 are counted twice",
+    ),
+    "columns of Q moved": (
+        {"q": lambda q: np.concatenate([q[..., ::2], q[..., 1::2]], 2)},
+        "the columns of Q and K",
+        "in column 2 alone, the scores make no difference",
+    ),
+    "scores of two heads added": (
+        {"s": lambda s: s + np.roll(s, 1, 0) * (len(s) > 1)},
+        "the scores",
+        "other heads' columns",
+    ),
+    "keys that turn": (
+        {"k": lambda k: k * np.cos(np.arange(k.shape[1], dtype=k.dtype))[:, None]},
+        "the queries or the keys",
+        "every row of Q and K is the same",
+    ),
+    "a floor under exp": (
+        {"s": lambda s: np.maximum(s, s.max(2, keepdims=True) - 8)},
+        "the softmax",
+        "above the others'",
     ),
     "the first head's weights": ({"p": lambda p: p[:1] + 0 * p}, "the scores", "has the weights of"),
     "the first head's keys": ({"k": lambda k: k[:1] + 0 * k}, "which head's keys", "other queries and keys"),

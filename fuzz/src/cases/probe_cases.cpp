@@ -156,7 +156,7 @@ void ProbeCases::steer(Case& c, const Scores& scores, double arc) const {
     }
   };
   const double size = is_spread && length > 0 ? 1 : length;
-  const bool faces_away = (product < 0) != (scores.keys >= Scores::kFirstOnTop);
+  const bool faces_away = (product < 0) != (scores.keys == Scores::kOneOnTop);
   fill(c.wq, (faces_away ? -size : size) * scores.balance, true);
   fill(c.wk, size / scores.balance, false);
 }
@@ -167,8 +167,8 @@ Case ProbeCases::showing_weights(const Scores& scores, std::span<const size_t> c
   constexpr double kLevelSpread = 3;  // Of the scores, before the heads are turned.
   const double arc = scores.is_level ? std::acos(1 - kLevelSpread / std::abs(scores.height)) : pi;
   const auto angle = [&](size_t key) {
-    if (scores.keys == Scores::kFirstOnTop) return key == 0 ? 0 : pi;
-    if (scores.keys == Scores::kLastOnTop) return key + 1 == shape_.feats ? 0 : pi;
+    if (scores.keys == Scores::kAlike) return 0.0;
+    if (scores.keys == Scores::kOneOnTop) return key == scores.top ? 0 : pi;
     const bool is_in_order = scores.keys == Scores::kInOrder && key < shape_.feats;
     return arc * (is_in_order ? real(key) / real(shape_.feats) : scattered(key));
   };

@@ -16,12 +16,18 @@ inline constexpr Shape kProbeShape{3, 10, 60, 3, 20};
 /// them. So every row has one length, which a norm leaves alone.
 struct Scores {
   double height = 0;
-  enum Keys { kInOrder, kScrambled, kFirstOnTop, kLastOnTop } keys = kInOrder;
+  enum Keys { kInOrder, kScrambled, kAlike, kOneOnTop } keys = kInOrder;
   bool is_level = false;        ///< The points lie so close together that all scores are near the height.
   bool are_rows_apart = false;  ///< Every other head is negated, and every other latent much shorter.
   double balance = 1;           ///< Multiplies Wq and divides Wk.
   bool do_keys_differ =
-      false;  ///< Each head turns its queries and its keys together, which changes no score.
+      false;       ///< Each head turns its queries and its keys together, which changes no score.
+  size_t top = 0;  ///< For kOneOnTop.
+
+  /// One key's score is `gap` above all the others'.
+  static Scores one_on_top(size_t key, double gap) {
+    return {.height = gap / 2, .keys = kOneOnTop, .top = key};
+  }
 };
 
 /// Makes cases with the shape, settings and tensors of a given one. Unless a probe changes them, the options

@@ -24,16 +24,29 @@ Numbers numbers_for(const Evidence& evidence) {
   return numbers;
 }
 
+/// Whether the error is under a twentieth of the attention term, which no mix-up of weights or columns is.
+bool is_faint(const Trial& trial) {
+  const Matrix ones(trial.shape.rows(), trial.shape.width, 1.0);
+  const Matrix errors = entrywise(std::minus(), trial.reply.output, trial.expected.values);
+  const Matrix attention = entrywise(std::minus(), trial.expected.values, offset_of(trial.arguments));
+  return 400 * weighted_dot(ones, errors, errors) < weighted_dot(ones, attention, attention);
+}
+
 bool explain_formula(const Evidence& evidence, Dtype dtype, Diagnosis& diagnosis) {
-  // A large case makes each try slow, and also makes a match by coincidence unlikely.
-  const bool is_large = evidence.failing[0]->shape.numbers() > 50'000;
-  if (is_large && match_catalogue(catalogue(), evidence, dtype, Search::kCommonest, diagnosis)) return true;
-  if (match_catalogue(catalogue(numbers_for(evidence)), evidence, dtype, Search::kEveryVariant, diagnosis))
-    return true;
+  const bool large = is_large(*evidence.failing[0]);
+  std::vector<Mistake> mistakes = catalogue(numbers_for(evidence));
+  if (large && is_faint(*evidence.failing[0])) {
+    // Each of those costs a whole pass over the case.
+    for (const auto& gross : {layout_mistakes(), weight_mistakes()})
+      std::erase_if(mistakes,
+                    [&](const Mistake& m) { return std::ranges::contains(gross, m.name, &Mistake::name); });
+  }
+  if (large && match_catalogue(mistakes, evidence, dtype, Search::kCommonest, diagnosis)) return true;
+  if (match_catalogue(mistakes, evidence, dtype, Search::kEveryVariant, diagnosis)) return true;
   // A free parameter or a second mistake fits too easily on little evidence.
   if (wrong_entries(evidence.failing) < 32) return false;
   return fit_scale(evidence.failing, dtype, diagnosis) || fit_softmax(evidence, dtype, diagnosis) ||
-         (!is_large && match_catalogue(catalogue(), evidence, dtype, Search::kPairs, diagnosis));
+         (!large && match_catalogue(catalogue(), evidence, dtype, Search::kPairs, diagnosis));
 }
 
 bool is_right_but_rounded(const Trial& trial) {
@@ -50,6 +63,10 @@ bool explain_values(const Evidence& evidence, Diagnosis& diagnosis) {
     diagnosis.looser.push_back({contract.dtype, true, contract.compute});
     return true;
   }
+  const Trial& smallest = *evidence.failing[0];
+  // There the catalogue is dear, and could only add which intermediate is too narrow.
+  if (is_large(smallest) && is_faint(smallest) && !narrower_contracts(evidence.failing).empty())
+    return fit_precision(evidence.failing, diagnosis);
   if (explain_formula(evidence, contract.arithmetic(), diagnosis)) {
     const auto is_named = [&](std::string_view name) {
       return diagnosis.causes.size() == 1 && diagnosis.causes[0].name == name;

@@ -5,7 +5,7 @@
 
 #include "diagnose/diagnose.hpp"
 #include "diagnose/reproduce.hpp"
-#include "mistakes/catalogue.hpp"
+#include "diagnose/worst_row.hpp"
 #include "resampler/execution.hpp"
 
 namespace resampler {
@@ -108,10 +108,19 @@ bool match_catalogue(const std::vector<Mistake>& mistakes, const Evidence& evide
       search == Search::kPairs ? pairs_of_mistakes(mistakes, evidence.failing)
                                : single_mistakes(mistakes, search == Search::kCommonest ? 1 : SIZE_MAX);
   std::vector<std::optional<Match>> matches(theories.size());
+  const Trial& first = *evidence.failing[0];
+  const auto worst_row = is_large(first) ? std::optional<WorstRow>(first) : std::nullopt;
+  const auto is_ruled_out = [&](const Theory& theory) {
+    const auto wiring = worst_row ? wire(theory, first) : std::nullopt;
+    return wiring && worst_row->rules_out(*wiring);
+  };
   constexpr size_t kMostThreads = 4;  // Each may copy the case.
   parallel_for(
       theories.size(), std::min(kMostThreads, threads_for(HUGE_VAL)),
-      [&](size_t i, size_t /*worker*/) { matches[i] = test(theories[i], evidence, dtype); }, "diagnosis");
+      [&](size_t i, size_t /*worker*/) {
+        if (!is_ruled_out(theories[i])) matches[i] = test(theories[i], evidence, dtype);
+      },
+      "diagnosis");
   const Match* best = nullptr;
   std::set<std::string> names;
   for (const auto& match : matches) {

@@ -14,19 +14,19 @@ struct Trait {
 };
 
 struct Measure {
-  const char* pattern;
+  const char *pattern, *noun;
   size_t (*of)(const Shape&);
 };
 
 constexpr std::array<Measure, 8> kMeasures{
-    {{"{} keys", [](const Shape& s) { return s.keys(); }},
-     {"{} feats", [](const Shape& s) { return s.feats; }},
-     {"{} latents", [](const Shape& s) { return s.latents; }},
-     {"{} heads", [](const Shape& s) { return s.heads; }},
-     {"head width {}", [](const Shape& s) { return s.head_width; }},
-     {"d = {}", [](const Shape& s) { return s.width; }},
-     {"{} items", [](const Shape& s) { return s.items(); }},
-     {"{} heads to a key head", [](const Shape& s) { return s.group; }}}};
+    {{"{} keys", "the number of keys", [](const Shape& s) { return s.keys(); }},
+     {"{} feats", "the number of feats", [](const Shape& s) { return s.feats; }},
+     {"{} latents", "the number of latents", [](const Shape& s) { return s.latents; }},
+     {"{} heads", "the number of heads", [](const Shape& s) { return s.heads; }},
+     {"head width {}", "the head width", [](const Shape& s) { return s.head_width; }},
+     {"d = {}", "d", [](const Shape& s) { return s.width; }},
+     {"{} items", "the number of items", [](const Shape& s) { return s.items(); }},
+     {"{} heads to a key head", "the size of a group", [](const Shape& s) { return s.group; }}}};
 
 void add_size_traits(std::vector<Trait>& traits, const Measure& measure, std::span<const Outcome> failures,
                      bool with_thresholds) {
@@ -44,9 +44,9 @@ void add_size_traits(std::vector<Trait>& traits, const Measure& measure, std::sp
     traits.push_back(
         {text("only with ", most) + " or less", [=](const Outcome& o) { return size(o) <= most; }});
   for (size_t block = 2; block <= 256; block *= 2) {
-    traits.push_back({text("only without ", fmt::format("a multiple of {}", block)),
+    traits.push_back({fmt::format("only where {} is not a multiple of {}", measure.noun, block),
                       [=](const Outcome& o) { return size(o) % block != 0; }});
-    traits.push_back({text("only with ", fmt::format("a multiple of {}", block)),
+    traits.push_back({fmt::format("only where {} is a multiple of {}", measure.noun, block),
                       [=](const Outcome& o) { return size(o) % block == 0; }});
   }
 }

@@ -48,6 +48,12 @@ struct Wiring {
            (has_early_steps && (stored_stages & (kInputs | kNormSteps)) != 0);
   }
 
+  /// Whether a row of the output can be had from that row's true scores and the true values.
+  bool changes_only_weights_by_row() const {
+    return !rewrite && !changes_projections() && !split && !merge && !softmax_needs_all_rows &&
+           stored_stages == 0 && residual == Residual::kLatents && residual_weight == 1 && !finish;
+  }
+
   using Rearrange = std::function<Matrix(const Matrix&)>;
 
   // What the case is.
@@ -66,6 +72,7 @@ struct Wiring {
   double scale;
   /// From scaled scores to weights. Rows are (head, latent); columns are keys.
   Rearrange softmax;
+  bool softmax_needs_all_rows = false;
   /// Applied to each entry of the `stored_stages`.
   std::function<double(double)> store;
   unsigned stored_stages = 0;

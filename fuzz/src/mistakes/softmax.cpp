@@ -13,21 +13,22 @@ using Row = std::span<double>;
 
 /// All the scores are held at once for these, so very large cases go without.
 Variant replaces_softmax(const std::function<Matrix(const Matrix&, const Shape&)>& weights,
-                         const std::string& text) {
+                         const std::string& text, bool needs_all_rows = true) {
   return [=](Wiring& w, const Contract&) -> std::string {
     if (w.shape.heads * w.shape.latents * w.keys.size() > 1 << 22) return {};
     w.softmax = [weights, shape = w.shape](const Matrix& scores) { return weights(scores, shape); };
+    w.softmax_needs_all_rows = needs_all_rows;
     return text;
   };
 }
 
-/// `change(row, latent, shape)` turns one row of scores into weights.
-Variant by_rows(const std::function<void(Row, size_t, const Shape&)>& change, const std::string& text) {
-  const auto weights = [=](Matrix scores, const Shape& shape) {
-    for (size_t i = 0; i < scores.rows(); ++i) change(scores.row(i), i % shape.latents, shape);
+/// `change` turns one row of scores into weights.
+Variant by_rows(const std::function<void(Row)>& change, const std::string& text) {
+  const auto weights = [=](Matrix scores, const Shape&) {
+    for (size_t i = 0; i < scores.rows(); ++i) change(scores.row(i));
     return scores;
   };
-  return replaces_softmax(weights, text);
+  return replaces_softmax(weights, text, false);
 }
 
 /// `group(row, key, shape)` numbers the sets of scores that are normalised together.
@@ -50,16 +51,19 @@ Variant normalises(size_t (*group)(size_t, size_t, const Shape&), const char* ov
 }
 
 Variant causal(bool aligned_at_end) {
-  const auto mask = [=](Row row, size_t latent, const Shape& shape) {
-    const size_t visible = latent + 1 + (aligned_at_end ? shape.feats : 0);
-    for (size_t key = visible; key < row.size(); ++key) row[key] = -HUGE_VAL;
-    softmax(row);
+  const auto weights = [=](Matrix scores, const Shape& shape) {
+    for (size_t i = 0; i < scores.rows(); ++i) {
+      const size_t visible = i % shape.latents + 1 + (aligned_at_end ? shape.feats : 0);
+      for (size_t key = visible; key < scores.cols(); ++key) scores(i, key) = -HUGE_VAL;
+      softmax(scores.row(i));
+    }
+    return scores;
   };
-  return by_rows(mask, "a causal mask hides later keys; every latent attends to every key");
+  return replaces_softmax(weights, "a causal mask hides later keys; every latent attends to every key");
 }
 
 Variant without_rescaling(size_t tile, bool rescales_output, bool rescales_total) {
-  const auto online = [=](Row row, size_t, const Shape&) {
+  const auto online = [=](Row row) {
     const double top = std::ranges::max(row);
     double running = -HUGE_VAL;
     double total = 0;
@@ -111,7 +115,7 @@ constexpr std::array<Merge, 5> kMerges{
 
 /// The keys are split into runs of `tile`, or if that is 0, into so many `splits`.
 Variant merges(const Merge& merge, size_t tile, size_t splits) {
-  const auto join = [=](Row row, size_t, const Shape&) {
+  const auto join = [=](Row row) {
     const size_t length = tile > 0 ? tile : (row.size() + splits - 1) / splits;
     const double top = std::ranges::max(row);
     double all = 0;
@@ -146,7 +150,7 @@ std::vector<Variant> merge_variants(const Numbers& numbers) {
 }
 
 Variant changes_scores(const std::function<double(double)>& change, const std::string& text) {
-  const auto weights = [=](Row row, size_t, const Shape&) {
+  const auto weights = [=](Row row) {
     std::ranges::transform(row, row.begin(), change);
     softmax(row);
   };
@@ -161,9 +165,7 @@ std::vector<Variant> for_each(const std::vector<double>& numbers, Variant (*make
 std::vector<Variant> range_variants(const Numbers& numbers) {
   std::vector<Variant> variants = for_each(numbers.clamps, clamped_scores);
   for (const double stand_in : {-1e4, -1e5, -1e3, -1e2}) {
-    const auto floor = [=](Row row, size_t, const Shape&) {
-      softmax(row, stand_in, std::ranges::max(row) < stand_in ? 1 : 0);
-    };
+    const auto floor = [=](Row row) { softmax(row, stand_in, std::ranges::max(row) < stand_in ? 1 : 0); };
     variants.push_back(by_rows(floor,
                                "a finite number stands in for minus infinity, and takes the weight when "
                                "every score is below it; use -inf"));
@@ -171,7 +173,7 @@ std::vector<Variant> range_variants(const Numbers& numbers) {
   return variants;
 }
 
-void exponentiate_only(Row row, size_t /*latent*/, const Shape& /*shape*/) {
+void exponentiate_only(Row row) {
   const double top = std::ranges::max(row);
   for (double& x : row) x = std::exp(x - top);
 }
@@ -191,7 +193,7 @@ Variant clamped_scores(double limit) {
 
 Variant added_epsilon(double epsilon) {
   const Variant variant = by_rows(
-      [=](Row row, size_t, const Shape&) { softmax(row, -HUGE_VAL, epsilon); },
+      [=](Row row) { softmax(row, -HUGE_VAL, epsilon); },
       fmt::format("{:.3g} is added to the softmax's denominator, which is at least 1 without it", epsilon));
   return [=](Wiring& w, const Contract& c) {
     return epsilon > traits(c.arithmetic()).unit_roundoff() ? variant(w, c) : "";
@@ -210,8 +212,7 @@ std::vector<Mistake> softmax_mistakes(const Numbers& numbers) {
         normalises([](size_t, size_t, const Shape&) { return size_t{0}; }, "all the scores at once")}},
       {"softmax-missing",
        {by_rows(exponentiate_only, "the weights are not divided by their sum"),
-        by_rows([](Row, size_t, const Shape&) {},
-                "the scores are used as weights; apply a softmax over the keys")}},
+        by_rows([](Row) {}, "the scores are used as weights; apply a softmax over the keys")}},
       {"causal-mask", in_both_key_orders({causal(false), causal(true)})},
       {"online-softmax", online_variants(numbers)},
       {"split-merge", merge_variants(numbers)},

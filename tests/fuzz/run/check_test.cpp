@@ -38,7 +38,7 @@ TEST(Check, NamesTwoMistakesMadeTogether) {
             (std::vector<std::string>{"residual-missing", "kv-swapped"}));
 }
 
-TEST(Check, NamesNothingThatDoesNotReproduceButSaysWhatFailuresShare) {
+TEST(Check, NamesNothingThatDoesNotReproduceButSaysWhereItStarts) {
   const auto breaks_when_long = [](const Case& c) {
     Matrix output = fast_forward(c);
     if (c.shape().keys() > 100) output(0, 0) += 1;
@@ -47,7 +47,7 @@ TEST(Check, NamesNothingThatDoesNotReproduceButSaysWhatFailuresShare) {
   const Report report = check(breaks_when_long, kQuick);
   EXPECT_EQ(report.verdict, Verdict::kFail);
   EXPECT_TRUE(report.findings.empty());
-  EXPECT_NE(to_text(report).find("only above 100 keys"), std::string::npos) << to_text(report);
+  EXPECT_TRUE(to_text(report).contains("It fails from 101 keys; it passes at 100.")) << to_text(report);
 }
 
 TEST(Check, AnExceptionIsAFailure) {

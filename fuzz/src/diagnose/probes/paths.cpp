@@ -1,4 +1,4 @@
-// Probes of what lies before and after the attention weights.
+// Probes of what lies before and after the attention weights: the residual, the inputs and the four weights.
 #include <fmt/format.h>
 
 #include "diagnose/probes/prober.hpp"
@@ -6,63 +6,8 @@
 namespace resampler {
 namespace {
 
-constexpr auto kSigns = ProbeCases::balanced_sign;
-constexpr std::string_view kValues = "the values";
-
-bool is_finite(const Trial& trial) { return has_values(trial) && trial.symptom() != Trial::kNotFinite; }
-
 double largest_error(const Trial& trial) {
   return largest_size(entrywise(std::minus(), trial.reply.output, trial.expected.values).cells());
-}
-
-/// A sum of one heavy term and many light ones. In each head, the first three columns of the output are the
-/// sum of the heavy term alone, of the light ones alone, and of all.
-struct HeavySum {
-  const char* what;
-  size_t terms;
-  std::function<Case(bool is_heavy_first)> make;
-  double unit;
-  bool has_divisor = false;
-};
-
-std::vector<HeavySum> heavy_sums(const ProbeCases& cases, double light) {
-  const Shape& shape = cases.shape();
-  const auto over_keys = [&, light](bool is_heavy_first) {
-    const size_t heavy = is_heavy_first ? 0 : shape.feats - 1;
-    const Scores scores{std::log(real(shape.keys()) / light) / 2,
-                        is_heavy_first ? Scores::kFirstOnTop : Scores::kLastOnTop};
-    Case c = cases.showing_weights(scores, std::array{size_t{0}, heavy, heavy + 1, shape.keys()});
-    for (size_t row = 0; row < c.wv.rows(); ++row) {
-      const auto runs = c.wv.row(row);
-      const double lights = runs[0] + runs[2];
-      std::tie(runs[0], runs[1], runs[2]) = std::tuple(double{runs[1]}, lights, runs[1] + lights);
-    }
-    return c;
-  };
-  // Large enough for the light terms to be normal numbers in float16.
-  constexpr double kHeavy = 256;
-  const auto fill = [=](Matrix& weight, bool is_heavy_first, const std::function<double(size_t)>& sign) {
-    scale(weight, 0);
-    for (size_t row = 0; row < weight.rows(); ++row) {
-      const bool is_heavy = row == (is_heavy_first ? 0 : weight.rows() - 1);
-      weight(row, 2) = weight(row, is_heavy ? 0 : 1) =
-          sign(row) * kHeavy * (is_heavy ? 1 : light / real(weight.rows()));
-    }
-  };
-  const auto in_wv = [&, fill](bool is_heavy_first) {
-    Case c = cases.alike_rows(kSigns, false);
-    fill(c.wv, is_heavy_first, kSigns);
-    return c;
-  };
-  const auto in_wo = [&, fill](bool is_heavy_first) {
-    Case c = cases.alike_rows(kSigns, false);
-    c.wv = tabulate(c.wv.rows(), c.wv.cols(), [](size_t i, size_t) { return i == 0 ? kSigns(0) : 0; });
-    fill(c.wo, is_heavy_first, [](size_t) { return 1.0; });
-    return c;
-  };
-  return {{"the weighted sum of the values", shape.feats, over_keys, cases.weight_gain(), true},
-          {"the product with Wv", shape.feats_width(), in_wv, kHeavy * ProbeCases::kHeadsGain},
-          {"the product with Wo", shape.inner(), in_wo, kHeavy}};
 }
 
 /// Which weight's rows or columns the wrong output columns follow, when the weights are shifted.
@@ -154,7 +99,14 @@ bool probe_residual(Prober& p) {
     return c;
   });
   const auto read = [&] { return Reading::of(*alone, Matrix(alone->shape.rows(), alone->shape.width), 1); };
-  const bool is_residual = drowned && is_finite(*drowned) &&
+  const auto is_wrong_without_latents = [&] {
+    return p.is_wrong(p.run("residual-zero", [&] {
+      Case c = p.cases.inputs_only();
+      scale(c.latents, 0);
+      return c;
+    }));
+  };
+  const bool is_residual = drowned && is_finite(*drowned) && !is_wrong_without_latents() &&
                            (p.is_right(drowned) || largest_error(*drowned) < 4 * largest_error(*alone));
   if (is_residual)
     p.blame("residual-wrong", "the attention term is right, but not what is added to it", *alone);
@@ -162,47 +114,6 @@ bool probe_residual(Prober& p) {
                  : drowned   ? "the last step, which writes attention plus residual"
                              : "the residual or the last step",
                  "all four weights zero", "the outputs", *alone, read);
-}
-
-bool probe_running_sums(Prober& p) {
-  if (p.contract.arithmetic() < Dtype::kFloat16 || p.cases.slots() < 3) return false;
-  // Derived: a running sum of 1 drops what is under a unit roundoff u. So 32 u in 32 steps or more are lost,
-  // and that is well outside an allowance.
-  constexpr size_t kFewestTerms = 64;
-  const double light = 32 * traits(p.contract.arithmetic()).unit_roundoff();
-  for (const HeavySum& sum : heavy_sums(p.cases, light)) {
-    if (sum.terms < kFewestTerms) continue;
-    // In the first head of the last row, and in units of the light terms' total: how far the sum of all the
-    // terms
-    // falls short of the two parts, and how far the parts exceed their true sum, as they do if a divisor
-    // falls short.
-    const auto shortfalls = [&](const Answered& trial) -> std::array<double, 2> {
-      if (!trial || !is_finite(*trial)) return {HUGE_VAL, HUGE_VAL};
-      const Reading reading = Reading::of_attention(*trial, sum.unit);
-      const size_t row = reading.got.rows() - 1;
-      const auto got = reading.got.row(row);
-      if (std::abs(got[0] - 1) > 2 * light || got[1] < light / 4 || got[1] > 2 * light)
-        return {HUGE_VAL, HUGE_VAL};
-      return {(got[0] + got[1] - got[2]) / light,
-              (reading.error({row, 0}) + reading.error({row, 1})) / light};
-    };
-    const Answered first = p.run("heavy-first", [&] { return sum.make(true); });
-    const auto lost = shortfalls(first);
-    const auto lost_the_other_way = shortfalls(p.run("heavy-last", [&] { return sum.make(false); }));
-    for (size_t i = 0; i < (sum.has_divisor ? 2 : 1) && p.is_wrong(first); ++i) {
-      if (std::abs(lost[i]) < 0.3 || std::abs(lost[i]) > 1.5 || std::abs(lost_the_other_way[i]) > 0.2)
-        continue;
-      const char* what = i == 0 ? sum.what : "the softmax's denominator";
-      p.result.mistake = "narrow-accumulator";
-      p.result.explanation =
-          fmt::format("{} is accumulated in a 16-bit type; keep running sums in float32", what);
-      return p.found("the running sums",
-                     fmt::format("In {}, many small terms count when they come before a large one. When they "
-                                 "come after it, {:.0f}% of their total is {}",
-                                 what, 100 * std::abs(lost[i]), lost[i] > 0 ? "lost" : "added by rounding"));
-    }
-  }
-  return false;
 }
 
 bool probe_values(Prober& p) {
@@ -222,13 +133,14 @@ bool probe_values(Prober& p) {
   }
   const Answered trial = p.run("values", [&] { return p.cases.alike_rows(kSigns, true); });
   if (!p.is_wrong(trial)) {
-    p.passed(kValues);
+    p.passed("the values");
     return false;
   }
   // Weights that do not sum to 1 do this, and reading them says more.
   if (has_values(*trial) && is_scaled_by_head(*trial, p.heads_in(*trial)) && probe_equal_weights(p))
     return true;
-  const std::string follows = follow_columns(p, *trial);
+  const std::string follows =
+      has_values(*trial) && !p.heads_in(*trial).rounding_like() ? follow_columns(p, *trial) : "";
   const char* stage =
       follows == "output"  ? "the output projection (columns of Wo)"
       : follows == "heads" ? "the heads' columns (columns of V, joining the heads, or rows of Wo)"
@@ -277,11 +189,25 @@ bool probe_wv_and_wo(Prober& p) {
       return c;
     };
   };
+  // With equal rows, so that no fault of the softmax can make a NaN.
+  const auto dense_without = [&](Matrix Case::* weight) {
+    return [&p, weight] {
+      Case c = p.cases.dense();
+      const Case alike = p.cases.alike_rows(kSigns, true);
+      std::tie(c.latents, c.feats) = std::tie(alike.latents, alike.feats);
+      scale(c.*weight, 0);
+      return c;
+    };
+  };
   return probe_in_turn(
       p,
       {{"wv", "the value projection", "all rows alike and a dense Wv", alike_but_for(&Case::wv), &Case::wv,
         true},
-       {"wo", "the output projection", "all rows alike and a dense Wo", alike_but_for(&Case::wo), &Case::wo}},
+       {"wo", "the output projection", "all rows alike and a dense Wo", alike_but_for(&Case::wo), &Case::wo},
+       {"wo-zero", "the output projection, which lets in something that Wo does not multiply",
+        "Wo zero and the other weights dense", dense_without(&Case::wo), nullptr},
+       {"wv-zero", "the heads' outputs, which take in something that is no value",
+        "Wv zero and the other weights dense", dense_without(&Case::wv), nullptr}},
       "Wv and Wo");
 }
 
@@ -314,69 +240,6 @@ bool probe_wq_and_wk(Prober& p) {
        {"dense", "the product of Q and K", "scores that use every column of a head", dense_but([](Case&) {}),
         &Case::wk}},
       "Wq and Wk");
-}
-
-bool probe_magnitudes(Prober& p) {
-  const auto wrong = [&](std::string_view name, const MakeCase& make) {
-    const Answered trial = p.run(name, make);
-    return p.is_wrong(trial) ? trial : nullptr;
-  };
-  const auto in_attention = [&](std::string_view stage, const std::string& setting,
-                                const std::function<void(Case&)>& change) {
-    const Answered trial = wrong("magnitudes", [&] {
-      Case c = p.cases.dense();
-      change(c);
-      return c;
-    });
-    return trial && p.found(stage, setting, "the attention terms", *trial,
-                            [&] { return Reading::of_attention(*trial, 1); });
-  };
-  const bool has_norms = p.cases.features().norms_inputs();
-  for (const int exponent : {5, -5, 17, -17}) {
-    if (std::abs(exponent) > 5 && p.contract.arithmetic() == Dtype::kFloat16) break;
-    const double factor = std::exp2(exponent);
-    const std::string times =
-        fmt::format("{} times {}", 1 << std::abs(exponent), exponent > 0 ? "larger" : "smaller");
-    const auto trade = [=](Matrix& up, Matrix& down) {
-      scale(up, factor);
-      scale(down, 1 / factor);
-    };
-    const Answered values = wrong("values-scaled", [&] {
-      Case c = p.cases.alike_rows(kSigns, true);
-      trade(c.wv, c.wo);
-      return c;
-    });
-    if (values)
-      return p.found(kValues, "V " + times, "the values, or the heads' outputs,", *values,
-                     [&] { return p.heads_in(*values, ProbeCases::kHeadsGain / factor); });
-    const auto scale_inputs = [&](Case& c) {
-      for (Matrix* input : {&c.latents, &c.feats}) scale(*input, factor);
-      for (Matrix* weight : {&c.wq, &c.wk}) scale(*weight, has_norms ? 1 : 1 / factor);
-    };
-    if (in_attention(
-            p.cases.features().has(Feature::kQkNorm) ? "the norms on Q and K" : "the queries or the keys",
-            fmt::format("Q {} and K scaled the other way, which should change next to nothing", times),
-            [&](Case& c) { trade(c.wq, c.wk); }) ||
-        (exponent > 0 && in_attention("the output", "Wo " + times, [&](Case& c) { scale(c.wo, factor); })) ||
-        in_attention(has_norms ? "the inputs' norms" : "the inputs", "inputs " + times, scale_inputs))
-      return true;
-  }
-  const auto change_feats = [&](double (*entry)(const Matrix&, size_t, size_t)) {
-    return [&, entry](Case& c) {
-      const size_t feats = p.cases.shape().feats;
-      c.feats = tabulate(c.feats.rows(), c.feats.cols(),
-                         [&](size_t i, size_t j) { return entry(c.feats, i % feats, j); });
-    };
-  };
-  if (in_attention(
-          "which keys get weight", "feats that repeat",
-          change_feats([](const Matrix& m, size_t i, size_t j) { return m(i % 3 == 2 ? i : 0, j); })) ||
-      in_attention(
-          "which keys get weight", "every other feat all zeros",
-          change_feats([](const Matrix& m, size_t i, size_t j) { return i % 2 == 1 ? 0 : m(i, j); })))
-    return true;
-  p.passed("large and small numbers");
-  return false;
 }
 
 }  // namespace resampler

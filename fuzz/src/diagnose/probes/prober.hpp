@@ -1,8 +1,8 @@
 // probes/ reads the implementation's insides through its outputs. Each probe is an ordinary case, judged as
 // any other, in which one stage of the block has something to do and the stages before it have passed.
-// `probes` takes the stages in order, with the steps in `paths`, `attention` and `options`. `reading` and
-// `weights` say what a stage does instead. Only the words of a report rest on the numbers in this folder, and
-// they are arbitrary unless a comment derives them.
+// `probes` takes the steps below in order. `reading` and `weights_fault` say what a stage does instead, and
+// `follow_ups` tells apart the stages that can give the same wrong weights. No verdict rests on the numbers
+// in this folder, and they are arbitrary unless a comment derives them.
 #pragma once
 
 #include "cases/probe_cases.hpp"
@@ -51,21 +51,25 @@ class Prober {
 };
 
 inline bool has_values(const Trial& trial) { return !trial.judgement.used.cells().empty(); }
+inline bool is_finite(const Trial& trial) {
+  return has_values(trial) && trial.symptom() != Trial::kNotFinite;
+}
 
-// paths.cpp
+inline constexpr auto kSigns = ProbeCases::balanced_sign;
+
+// The steps, in the order in which they are taken.
 bool probe_residual(Prober& p);
 bool probe_running_sums(Prober& p);
 bool probe_values(Prober& p);
 bool probe_rows(Prober& p);
 bool probe_wv_and_wo(Prober& p);
-bool probe_wq_and_wk(Prober& p);
-bool probe_magnitudes(Prober& p);
-// attention.cpp
 bool probe_equal_weights(Prober& p);
 bool probe_scores(Prober& p);
-bool probe_mask(Prober& p);
-// options.cpp
+bool probe_wq_and_wk(Prober& p);
+bool probe_magnitudes(Prober& p);
 bool probe_options(Prober& p);
+bool probe_mask(Prober& p);
+
 /// For an optional tensor, by its place in kTensors.
 std::pair<const char*, const char*> stage_and_mistake_of(size_t option);
 

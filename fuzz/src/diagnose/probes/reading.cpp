@@ -87,9 +87,9 @@ std::string what_instead(const Reading& r, const Entries& wrong) {
     return "are multiplied by a factor for each row";
   if (in_each_row([&](const Entries& row) { return is_line(r, row); }))
     return "are shifted and scaled row by row";
-  return largest_size(r.truth.cells()) == 0
-             ? "are not zero"
-             : fmt::format("are off by up to {} of their size", percent_text(r.loudness()));
+  return largest_size(r.truth.cells()) == 0 ? "are not zero"
+                                            : fmt::format("are off by up to {} of their size{}",
+                                                          percent_text(r.loudness()), r.rounding_text());
 }
 
 }  // namespace
@@ -168,9 +168,24 @@ std::optional<double> Reading::gain(std::span<const Entry> entries) const {
                                                                                    : std::nullopt;
 }
 
+std::optional<Dtype> Reading::rounding_like() const {
+  for (const Dtype type : {Dtype::kFloat32, Dtype::kFloat16, Dtype::kBfloat16}) {
+    if (const double units = loudness() / traits(type).unit_roundoff(); units > 0.25 && units < 2)
+      return type;
+  }
+  return std::nullopt;
+}
+
+std::string Reading::rounding_text() const {
+  const auto type = rounding_like();
+  return type ? fmt::format(", about as much as a sum or an intermediate that is stored in {}",
+                            traits(*type).name)
+              : "";
+}
+
 bool Reading::is_clear() const {
   const Entry e = worst();
-  return !(std::abs(error(e)) < 6 * slack(e.row, e.col));
+  return !(std::abs(error(e)) < 6 * slack(e.row, e.col)) && !rounding_like();
 }
 
 std::string Reading::rows_of(std::span<const Entry> entries) const {

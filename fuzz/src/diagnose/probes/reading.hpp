@@ -32,6 +32,10 @@ struct Reading {
   bool all_agree(std::span<const Entry> entries, const std::function<double(Entry)>& account) const;
   /// The factor from truth to output, if one fits all these entries.
   std::optional<double> gain(std::span<const Entry> entries) const;
+  /// The type that one or two roundings to would give errors of this size, if there is one.
+  std::optional<Dtype> rounding_like() const;
+  /// A clause that says so, or nothing.
+  std::string rounding_text() const;
   /// If not, more entries may be wrong than show, and where they lie says little.
   bool is_clear() const;
   /// "latents 65 and up of head 2", or nothing if they are in every row or the error is not clear.

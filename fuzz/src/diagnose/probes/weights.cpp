@@ -134,4 +134,24 @@ AttentionWeights WeightsReading::for_the_report(std::string setting) const {
           failed_ != nullptr, worst.row % rows, steps.empty() ? worst.col : steps[0]};
 }
 
+std::optional<WrongWeights> read_weights(Prober& p, const WeightsProbe& probe) {
+  const std::function make = [&](std::span<const size_t> cuts) {
+    Case c = p.cases.showing_weights(probe.scores, cuts);
+    if (probe.change) probe.change(c);
+    return c;
+  };
+  const WeightsReading reading(p, probe.name, make);
+  const Answered& failed = reading.failed();
+  // The report shows the mildest uneven weights, unless others are wrong.
+  auto& shown = p.result.probing.weights;
+  if (reading.is_whole() && !failed && !shown && probe.scores.height != 0)
+    shown = reading.for_the_report(probe.setting);
+  if (!failed) return std::nullopt;
+  const Reading table = reading.is_whole() ? reading.table() : Reading();
+  if (table.wrong_entries().empty())
+    return {{{WeightsFault::kUnknown, "it " + failed->failure()}, failed, {}, {}, {}}};
+  return {{describe_weights(table, reading.cuts(), failed->shape, probe.scores.height == 0), failed, table,
+           reading.cuts(), reading.for_the_report(probe.setting)}};
+}
+
 }  // namespace resampler

@@ -43,10 +43,41 @@ class WeightsReading {
 /// What is wrong with some weights.
 struct WeightsFault {
   enum Kind { kKeys, kPairing, kNothing, kSum, kScores, kSoftmax, kUnknown } kind;
-  std::string text;  ///< A clause.
+  std::string text;                               ///< A clause.
+  size_t row = 0;                                 ///< Of the table.
+  std::optional<size_t> lost_key = std::nullopt;  ///< In that row, if several others have weight.
 };
 
 WeightsFault describe_weights(const Reading& table, std::span<const size_t> cuts, const Shape& shape,
                               bool are_scores_equal);
+
+struct WeightsProbe {
+  const char* name;
+  std::string setting;
+  Scores scores;
+  std::function<void(Case&)> change = {};  ///< After the case is made.
+};
+
+struct WrongWeights {
+  WeightsFault fault;
+  Answered trial;
+  Reading table;  ///< Empty if there were no weights to read.
+  std::vector<size_t> cuts;
+  std::optional<AttentionWeights> shown;
+};
+
+/// Nothing if they are right, or cannot be asked for.
+std::optional<WrongWeights> read_weights(Prober& p, const WeightsProbe& probe);
+
+/// A narrower stage than the weights alone show, and the sentence that says why.
+struct FollowUp {
+  const char* stage;
+  std::string reason;
+};
+
+/// A key that seems to get no weight may have lost its value instead.
+std::optional<FollowUp> follow_lost_key(Prober& p, const WrongWeights& wrong);
+/// Wrong weights may come from Q and K, and not from the scores or the softmax.
+std::optional<FollowUp> follow_to_q_and_k(Prober& p, const WeightsProbe& probe, const WrongWeights& wrong);
 
 }  // namespace resampler

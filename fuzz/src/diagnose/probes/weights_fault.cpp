@@ -32,13 +32,16 @@ class Accounts {
 
   Account hidden_keys() const {
     return set_of_keys([&](Entry e) { return std::abs(truth(e)) <= slack(e) && t_.is_wrong(e); },
-                       "weight, and should get none");
+                       "weight where none is due");
   }
 
   Account lost_keys() const {
     Account account = set_of_keys([&](Entry e) { return is_gone(e); }, "no weight");
     if (account && std::ranges::all_of(all_, [&](Entry e) { return std::abs(got(e)) <= slack(e); }))
       return {{WeightsFault::kNothing, "nothing comes out of the attention" + where(wrong_)}};
+    if (const auto gone = keys_in(row_, [&](Entry e) { return is_gone(e); });
+        account && !gone.empty() && gone.size() + 2 < shape_.keys())
+      account->lost_key = gone[0];
     std::vector<Entry> lost;
     std::vector<Entry> kept;
     for (const Entry e : single_) (std::abs(got(e)) <= 0.01 * truth(e) ? lost : kept).push_back(e);
@@ -130,7 +133,18 @@ class Accounts {
       runs.back().pop_back();
       runs.push_back({e});
     }
+    const auto is_long = [](const std::vector<Entry>& run) { return run.size() > 2; };
+    if (runs.size() > 1 && std::ranges::count_if(runs, is_long) == 1 && !are_scores_equal_) {
+      // The keys of the one long run are right among themselves.
+      const auto right = std::ranges::find_if(runs, is_long);
+      const auto odd =
+          keys_in(row_, [&](Entry e) { return is_clear(e) && !std::ranges::contains(*right, e); });
+      if (2 * right->size() > clear && runs.size() > 2)
+        return {{WeightsFault::kScores, fmt::format("only the scores of {} are wrong for {}{}",
+                                                    keys_text(odd), place(t_.rows, row_), also())}};
+    }
     if (runs.size() < 2 || 3 * runs.size() > clear) return {};
+    if (const auto repeats = repeated_keys(runs)) return repeats;
     std::vector<std::string> words;
     for (const auto& run : std::span(runs).first(std::min(runs.size(), kShown))) {
       words.push_back(fmt::format(
@@ -148,13 +162,26 @@ class Accounts {
     std::vector<size_t> keys = keys_in(row_, [&](Entry e) { return t_.is_wrong(e); });
     return {
         {WeightsFault::kUnknown,
-         fmt::format("the weights{} are off by up to {} of the largest{}{}",
+         fmt::format("the weights{} are off by up to {} of the largest{}{}{}",
                      2 * keys.size() < shape_.keys() ? " of " + numbered({"key", shape_.keys()}, keys) : "",
-                     percent_text(t_.loudness()), where(wrong_), sum())}};
+                     percent_text(t_.loudness()), t_.rounding_text(), where(wrong_), sum())}};
   }
 
  private:
   using Test = std::function<bool(Entry)>;
+
+  /// Under equal scores, keys with just twice the others' weight.
+  Account repeated_keys(const std::vector<std::vector<Entry>>& runs) const {
+    const auto gains = collect(runs, [&](const auto& run) { return t_.gain(run).value_or(NAN); });
+    const double once = std::ranges::min(gains);
+    const auto is_twice = [&](Entry e) { return t_.agrees(e, 2 * once * truth(e)); };
+    const auto is_either = [&](Entry e) { return is_twice(e) || t_.agrees(e, once * truth(e)); };
+    if (!are_scores_equal_ || !std::ranges::all_of(all_, is_either)) return {};
+    return {{WeightsFault::kKeys, fmt::format("{} counted twice{}{}",
+                                              keys_text(keys_in(row_, is_twice)) +
+                                                  (keys_in(row_, is_twice).size() == 1 ? " is" : " are"),
+                                              where(wrong_), sum())}};
+  }
 
   double truth(Entry e) const { return t_.truth(e.row, e.col); }
   double got(Entry e) const { return t_.got(e.row, e.col); }
@@ -231,7 +258,9 @@ class Accounts {
   std::optional<double> log_slope(const std::function<double(Entry)>& x, bool is_the_score) const {
     std::vector<Entry> clear = single_;
     std::erase_if(clear, [&](Entry e) { return !is_clear(e) || got(e) < 3 * slack(e); });
-    if (clear.size() < 4) return {};
+    // A line goes through any two points.
+    const auto places = collect(clear, [&](Entry e) { return std::round(x(e) * 100); });
+    if (std::set(places.begin(), places.end()).size() < 4) return {};
     const auto base = [&](Entry e) { return is_the_score ? 1 : truth(e); };
     const auto y = [&](Entry e) { return std::log(got(e) / base(e)); };
     const auto mean = [&](const std::function<double(Entry)>& f) {
@@ -264,12 +293,15 @@ class Accounts {
 WeightsFault describe_weights(const Reading& table, std::span<const size_t> cuts, const Shape& shape,
                               bool are_scores_equal) {
   const Accounts accounts(table, cuts, shape, are_scores_equal);
-  for (const auto account : {&Accounts::not_finite, &Accounts::wrong_slope, &Accounts::moved_keys,
-                             &Accounts::lost_keys, &Accounts::hidden_keys, &Accounts::one_factor,
-                             &Accounts::other_row, &Accounts::by_position, &Accounts::steps}) {
-    if (const Account fault = (accounts.*account)()) return *fault;
+  Account fault;
+  for (const auto account :
+       {&Accounts::not_finite, &Accounts::wrong_slope, &Accounts::moved_keys, &Accounts::lost_keys,
+        &Accounts::hidden_keys, &Accounts::one_factor, &Accounts::other_row, &Accounts::by_position,
+        &Accounts::steps, &Accounts::anything}) {
+    if (!fault) fault = (accounts.*account)();
   }
-  return *accounts.anything();
+  fault->row = table.worst().row;
+  return *fault;
 }
 
 }  // namespace resampler
