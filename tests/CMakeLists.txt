@@ -4,6 +4,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS reference/*.cpp fast/*.cpp golden/*.
 add_executable(resampler_tests main.cpp ${sources})
 set_target_properties(resampler_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(resampler_tests PRIVATE resampler::fuzz Boost::headers GTest::gtest)
+target_compile_options(resampler_tests PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-array-bounds>)  # Wrong in cpp_int.
 # Tests may look inside the libraries, by a path from the root.
 target_include_directories(resampler_tests PRIVATE . .. ../reference/src ../fast/src ../fuzz/src)
 gtest_discover_tests(resampler_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit)

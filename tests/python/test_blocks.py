@@ -206,3 +206,10 @@ def test_the_example_runs_generated_cases_with_their_options(oracle):
     )
     subprocess.run([sys.executable, EXAMPLES / "run_cases.py", "cases", "outputs"], check=True)
     oracle("compare", "cases", "outputs", "--dtype", "float32")
+
+
+def test_a_given_scale_that_passes_through_float16_fails():
+    def kernel(*arguments, scale):
+        return fast(*arguments, scale=float(np.float16(scale)))
+
+    assert check(kernel, "float32", block="scale", cases=40, arrays=True, save_dir=None).mistakes == ["scale"]

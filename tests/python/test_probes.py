@@ -105,6 +105,11 @@ UNLISTED = {
         "the queries or the keys",
         "every row of Q and K is the same",
     ),
+    "an uncleared tile": (
+        {"heads": lambda o: o + np.pad(o, ((0, 0), (4, 0), (0, 0)))[:, :-4]},
+        "a sum that is not cleared",
+        "plus that of latent 1",
+    ),
     "a floor under exp": (
         {"s": lambda s: np.maximum(s, s.max(2, keepdims=True) - 8)},
         "the softmax",

@@ -216,7 +216,8 @@ Case Recipe::make(Dtype dtype) const {
   std::optional<double> given_scale = block.scale;
   if (block.features.has(Feature::kScale) && !given_scale) {
     const double usual = 1 / std::sqrt(real(shape.head_width));
-    do given_scale = details.pick({1.0, 0.375, 0.125, 1.5, 0.046875});
+    // No narrower type holds these, but for 1, so a scale that passes through one shows.
+    do given_scale = details.pick({1.0, 0.37, 0.13, 1.45, 0.047});
     while (std::abs(std::log2(*given_scale / usual)) < 0.5);
   }
   const Shape core = core_shape(*family, shape, block.features);

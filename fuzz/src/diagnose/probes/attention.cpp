@@ -108,7 +108,8 @@ bool probe_equal_weights(Prober& p) {
         return "the attention weights";
     }
   };
-  return found(p, stage(), equal, *wrong, follow_lost_key(p, *wrong));
+  return found(p, stage(), equal, *wrong,
+               follow_lost_key(p, *wrong).or_else([&] { return follow_excess(p, *wrong); }));
 }
 
 bool probe_scores(Prober& p) {

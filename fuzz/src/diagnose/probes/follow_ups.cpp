@@ -96,6 +96,26 @@ std::optional<FollowUp> follow_lost_key(Prober& p, const WrongWeights& wrong) {
            fmt::format("{}, but brings the value of key {}", lead, needle->cuts[col] + 1)}};
 }
 
+std::optional<FollowUp> follow_excess(Prober& p, const WrongWeights& wrong) {
+  if (wrong.fault.kind != WeightsFault::kSum && wrong.fault.kind != WeightsFault::kSoftmax) return {};
+  const auto uneven = read_weights(p, {"scores", "", {2}});
+  if (!uneven || uneven->cuts.empty()) return {};
+  const Reading& table = uneven->table;
+  // The first wrong row has only right ones before it.
+  const size_t row = table.wrong_entries()[0].row;
+  const auto entries = collect(index_range(0, table.got.cols()), [&](size_t col) { return Entry{row, col}; });
+  if (table.gain(entries)) return {};
+  for (size_t other = 0; other < row; ++other) {
+    if (!table.all_agree(entries,
+                         [&](Entry e) { return table.truth(row, e.col) + table.truth(other, e.col); }))
+      continue;
+    return {{"a sum that is not cleared (in the weighted sum of the values, or in the output projection)",
+             fmt::format("With uneven scores, {} has its own output plus that of {}", place(table.rows, row),
+                         place(table.rows, other))}};
+  }
+  return {};
+}
+
 std::optional<FollowUp> follow_to_q_and_k(Prober& p, const WeightsProbe& probe, const WrongWeights& wrong) {
   const bool norms_heads = p.cases.features().has(Feature::kQkNorm);
   if (probe.scores.do_keys_differ) return {{"which head's keys meet which head's queries", {}}};

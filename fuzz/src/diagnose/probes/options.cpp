@@ -103,6 +103,16 @@ bool probe_options(Prober& p) {
       if (shows_heads && name != "bo") reading.cols = p.heads_in(*trial).cols;
       return reading;
     });
+    const auto without_attention = [&] {
+      Case c = trial->arguments;
+      scale(c.wo, 0);
+      return c;
+    };
+    if (name != "bo" && is_finite(*trial) && p.is_wrong(p.run("wo-zero", without_attention))) {
+      p.result.probing.stage += ", in the residual";
+      p.result.probing.instead += ". It is wrong with Wo zero too, so this is in the residual";
+      return true;
+    }
     if (!one.are_alike) return true;
     const std::string routed = misrouting(p, one.index, *before, *trial);
     p.result.probing.instead += routed.empty() ? part_at_fault(p, one.index, *trial) : routed;

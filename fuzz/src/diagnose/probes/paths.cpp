@@ -136,6 +136,20 @@ bool probe_values(Prober& p) {
     p.passed("the values");
     return false;
   }
+  if (p.cases.features().norms_inputs() && is_finite(*trial)) {
+    // Far below eps a norm is a constant gain, whatever statistics it takes.
+    const double tiny = std::exp2(std::ilogb(std::sqrt(p.cases.spec().eps)) - 4);
+    const Answered linear = p.run("values-tiny", [&] {
+      return p.cases.alike_rows([=](size_t col) { return tiny * kSigns(col); }, true);
+    });
+    if (linear && is_finite(*linear) && is_scaled_by_head(*trial, p.heads_in(*trial)) &&
+        p.heads_in(*linear).loudness() < p.heads_in(*trial).loudness() / 50) {
+      p.found("the inputs' norms", "rows of mean 0 and deviation 1", "the values", *trial,
+              [&] { return p.heads_in(*trial); });
+      p.result.probing.instead += ". Rows whose variance is far below eps come out right";
+      return true;
+    }
+  }
   // Weights that do not sum to 1 do this, and reading them says more.
   if (has_values(*trial) && is_scaled_by_head(*trial, p.heads_in(*trial)) && probe_equal_weights(p))
     return true;
