@@ -144,11 +144,35 @@ bool is_off(const Option& option, std::string_view value, const Shape& shape) {
          (option.usual != nullptr && std::abs(number_in(value) / option.usual(shape) - 1) < kRoundings);
 }
 
+std::vector<std::string_view> option_keys() {
+  std::vector<std::string_view> keys(std::from_range, kSettingNames);
+  for (size_t index = kRequiredTensors; index < kTensorCount; ++index) keys.push_back(kTensors[index].name);
+  return keys;
+}
+
+/// The option that a key spells with one letter left out, added or moved by a place. A changed letter is not
+/// enough, since "task" is no "mask".
+std::optional<std::string_view> misspelt_option(std::string_view key) {
+  const std::string lower = lower_case(key);
+  const auto is_near = [&](std::string_view real) {
+    const auto [ours, theirs] = std::ranges::mismatch(real, lower);
+    const std::string_view a(ours, real.end());
+    const std::string_view b(theirs, lower.end());
+    if (real.size() < 4 || a == b) return false;
+    const bool is_swap =
+        a.size() == b.size() && a.size() > 1 && a[0] == b[1] && a[1] == b[0] && a.substr(2) == b.substr(2);
+    return is_swap || (!a.empty() && a.substr(1) == b) || (!b.empty() && b.substr(1) == a);
+  };
+  const std::vector<std::string_view> keys = option_keys();
+  const auto found = std::ranges::find_if(keys, is_near);
+  return found == keys.end() ? std::nullopt : std::optional(*found);
+}
+
 }  // namespace
 
 bool could_matter(std::string_view key) {
   const std::string words = words_of(key);
-  return words == "_format_" ||
+  return words == "_format_" || misspelt_option(key) ||
          std::ranges::any_of(kOptions, [&](const Option& o) { return holds_one_of(words, o.words); });
 }
 
@@ -187,16 +211,23 @@ void require_harmless(std::string_view key, std::string_view value, const Shape&
                     "keep it as '{0}_note'",
                     excerpt(key), option.what, instead));
   }
+  // A key that an option's words account for has been judged by its value above.
+  const auto has_its_words = [&](const Option& option) { return holds_one_of(words, option.words); };
+  if (const auto real = misspelt_option(key);
+      real && !means_absent(value) && std::ranges::none_of(kOptions, has_its_words)) {
+    throw InputError(
+        fmt::format("{0}: is not one of our keys; the nearest is '{1}'. To answer the case without it, "
+                    "remove the key, or keep it as '{0}_note'",
+                    excerpt(key), *real));
+  }
 }
 
 void require_a_note(const Field& keyword, const Shape& shape) {
   require_harmless(keyword.key, keyword.json, shape);
   if (keyword.key == "ties" || could_matter(keyword.key) || holds_one_of(words_of(keyword.key), kNoteWords))
     return;
-  std::vector<std::string_view> keys(kSettingNames.begin(), kSettingNames.end());
-  for (size_t index = kRequiredTensors; index < kTensorCount; ++index) keys.push_back(kTensors[index].name);
-  throw InputError(
-      fmt::format("{}: is not an option; those are {}", excerpt(keyword.key), fmt::join(keys, ", ")));
+  throw InputError(fmt::format("{}: is not an option; those are {}", excerpt(keyword.key),
+                               fmt::join(option_keys(), ", ")));
 }
 
 void require_harmless_in_format_1(const Field& field, const Shape& shape) {

@@ -50,3 +50,19 @@ def acceptable_names(name):
 
 def dtype_of(mode):
     return None if mode == "statement" else mode
+
+
+# For unlisted.py: the names that are true of some fault in each stage.
+BY_STAGE = {
+    "input norm": {"norm-wrong"},
+    "q/k norm": {"norm-wrong"},
+    "scores": {"scale"},
+    "softmax": {"online-softmax", "split-merge"},
+    "mask": {"mask-wrong"},
+    "residual": {"residual-wrong", "positions-wrong"},
+    "bias": {"bias-wrong"},
+    "positions": {"positions-wrong"},
+    "groups": {"groups-wrong"},
+    "batch": {"batch-mixed"},
+    "accumulation": {"narrow-accumulator", "narrow-precision"},
+}

@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
+from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # One process to a core instead.
 
@@ -19,13 +20,16 @@ from corners import CORNERS
 from correct import CORRECT
 from hardware import HARDWARE
 from misjudged import KERNELS
-from naming import acceptable_names, dtype_of
+from naming import BY_STAGE, acceptable_names, dtype_of
 from options import OPTION_FAULTS
+from unlisted import FAULTS as UNLISTED
 from unusual import UNUSUAL
 from wrong import MODES, WRONG
 
 # latents, feats, d, heads: what a careful hand-written test would try.
 USUAL_SHAPES = [(4, 16, 32, 4), (16, 257, 256, 4), (64, 256, 512, 8), (33, 1000, 128, 2)]
+
+REPORTS = Path(__file__).parents[2] / "build" / "reports"
 
 OPTION_MODES = ["float32", "bfloat16"]
 
@@ -106,7 +110,7 @@ def score_correct(job):
 
 
 def score_verdict(job):
-    """For the sets on which only the verdict is scored, and that a name is not wrong."""
+    """For the sets on which only the verdict is scored, and the name where one is due."""
     name, mode, seed, title = job
     if name in KERNELS:
         forward, _, right, cause = KERNELS[name]
@@ -116,7 +120,7 @@ def score_verdict(job):
         right, cause = "fail" if name in CORNERS else "pass", None
         compute = getattr(kernel, "compute", None)
         report = oracle.check(kernel(mode), mode, seed, compute=compute, arrays=True, save_dir=None)
-    is_right = report.verdict == right and (cause is None or set(report.mistakes) <= {cause})
+    is_right = report.verdict == right and (cause is None or report.mistakes == [cause])
     return {"job": job, "right": is_right, "text": str(report)[:500]}
 
 
@@ -170,6 +174,32 @@ def report_options(results):
         if not is_right(result):
             print("wrong verdict:", result["job"], result["text"])
     return all(map(is_right, results))
+
+
+def score_unlisted(job):
+    """Also saves the report under a number that says nothing, for a reader to find the stage from."""
+    name, mode, seed = job
+    fault = UNLISTED[name]
+    forward = fault()
+    forward.__name__ = "forward"
+    report = oracle.check(forward, mode, seed, block=fault.block, arrays=True, save_dir=None)
+    REPORTS.mkdir(parents=True, exist_ok=True)
+    (REPORTS / f"{7 * list(UNLISTED).index(name) % len(UNLISTED) + 1:02}.txt").write_text(str(report))
+    misnamed = not set(report.mistakes) <= BY_STAGE.get(fault.stage, set())
+    return {"job": job, "caught": report.verdict == "fail", "stage": report.stage, "misnamed": misnamed}
+
+
+def report_unlisted(results):
+    rows = {
+        "caught": lambda rs: share(rs, lambda r: r["caught"]),
+        "given a stage": lambda rs: share(rs, lambda r: r["stage"] is not None),
+        "given a wrong name": lambda rs: share(rs, lambda r: r["misnamed"]),
+    }
+    print_table(f"{len(UNLISTED)} faults outside the catalogue", results, rows, MODES[1:])
+    faults = [r for r in results if not r["caught"] or r["misnamed"]]
+    for fault in faults:
+        print("fault:", fault)
+    return not faults
 
 
 def share(results, holds):
@@ -255,7 +285,7 @@ def main():
     parser.add_argument("--cases", type=int, default=5000, help="for each correct implementation")
     parser.add_argument("--only", default="", help="implementations whose name contains this")
     parser.add_argument(
-        "--tables", default="wrong,verdicts,options,correct", help="which to measure, in order"
+        "--tables", default="wrong,unlisted,verdicts,options,correct", help="which to measure, in order"
     )
     options = parser.parse_args()
     seeds = range(1, options.seeds + 1)
@@ -268,7 +298,9 @@ def main():
     ]
     verdicts = [job for job in verdict_jobs(seeds) if options.only in job[0]]
     with_options = [(n, mode, 1) for n in TWINS | OPTION_FAULTS if options.only in n for mode in OPTION_MODES]
+    unlisted = [(n, UNLISTED[n].dtype, 1) for n in UNLISTED if options.only in n]
     tables = {
+        "unlisted": (unlisted, score_unlisted, report_unlisted),
         "wrong": (wrong, score_wrong, report_wrong),
         "verdicts": (verdicts, score_verdict, report_verdicts),
         "options": (with_options, score_option, report_options),

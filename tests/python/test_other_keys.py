@@ -98,3 +98,14 @@ def test_a_header_with_many_tensors_is_read_in_linear_time(oracle):
     many = {f"t{i}": np.zeros(0) for i in range(400_000)}
     save_file(TENSORS | many, "case.safetensors", {"num_heads": "1"})
     assert oracle("forward", "case.safetensors").stdout == SAMPLE_ANSWER
+
+
+@pytest.mark.parametrize(
+    ("key", "real"), [("maks", "mask"), ("msk", "mask"), ("residul", "residual"), ("Scaale", "scale")]
+)
+def test_a_misspelt_option_is_refused(oracle, key, real):
+    case = {name: golden("sample")[name] for name in (*NAMES, "num_heads")}
+    np.savez("case.npz", **case, **{key: [1, 0]})
+    for path in ("case.npz", write("case.json", case | {key: [1, 0]})):
+        assert f"the nearest is '{real}'" in oracle("forward", path, code=2).stderr
+    oracle("forward", write("case.json", case | {"task": "captions", "form": 1}))

@@ -35,7 +35,7 @@ def block(**changes):
         )
         p = step("p", softmax(step("s", q @ k.swapaxes(1, 2) / q.shape[2] ** 0.5)))
         heads = step("heads", p @ v).swapaxes(0, 1).reshape(len(L), -1)
-        return step("out", heads @ step("Wo", Wo) + step("residual", L))
+        return step("out", step("attention", heads @ step("Wo", Wo)) + step("residual", L))
 
     return forward
 
@@ -110,12 +110,32 @@ UNLISTED = {
         "a sum that is not cleared",
         "plus that of latent 1",
     ),
+    "a ReLU after Wo": (
+        {"attention": lambda a: np.maximum(a, 0)},
+        "the output projection, or a step after",
+        "are never under 0;",
+    ),
+    "a clamp after Wo": (
+        {"attention": lambda a: a.clip(-1, 1)},
+        "the output projection, or a step after",
+        "from -1 to 1",
+    ),
+    "values without signs": ({"v": np.abs}, "the values", "have lost their signs"),
+    "one latent's output for the next": (
+        {"heads": lambda o: o[:, np.minimum(np.arange(o.shape[1]), 5)]},
+        "which latent and head",
+        "has the weights of latent 6",
+    ),
     "a floor under exp": (
         {"s": lambda s: np.maximum(s, s.max(2, keepdims=True) - 8)},
         "the softmax",
         "above the others'",
     ),
-    "the first head's weights": ({"p": lambda p: p[:1] + 0 * p}, "the scores", "has the weights of"),
+    "the first head's weights": (
+        {"p": lambda p: p[:1] + 0 * p},
+        "which latent and head",
+        "has the weights of",
+    ),
     "the first head's keys": ({"k": lambda k: k[:1] + 0 * k}, "which head's keys", "other queries and keys"),
     "negative queries lost": (
         {"q": lambda q: np.maximum(q, 0)},
@@ -172,6 +192,11 @@ def test_the_first_wrong_stage_and_what_it_does(name):
 def test_numbers_are_solved_for(changes, name, words):
     report = checked(block(**changes))
     assert report.mistakes == [name] and words in str(report)
+
+
+def test_a_cap_that_could_be_a_tile_gets_neither_name():
+    report = checked(block(s=setting(np.s_[..., 16:], -np.inf)), n_feats="1-20")
+    assert report.mistakes == [] and "keys 17 and up get no weight" in str(report)
 
 
 def test_keys_lost_from_one_saved_output_get_no_name_unless_the_tile_is_a_usual_one():
@@ -243,6 +268,26 @@ def test_the_option_at_fault(name, mistake, words):
     kernel = OPTION_FAULTS[name]
     report = check(kernel("float32"), "float32", block=kernel.block, arrays=True, save_dir=None)
     assert report.mistakes == [mistake] and words in str(report)
+
+
+def test_an_exception_that_needs_certain_numbers_gets_a_stage_and_one_that_needs_a_size_does_not():
+    def overflows(s):
+        if (s[..., 8:] > s[..., :8].max(2, keepdims=True) + 100).any():
+            raise OverflowError
+        return s
+
+    def refuses(k):
+        assert k.shape[1] < 20
+        return k
+
+    assert checked(block(s=overflows), cases=None).stage == "the scores or the softmax"
+    report = checked(block(k=refuses))
+    assert report.stage is None and "It fails from 20 keys" in str(report)
+    assert "in refuses" in json.loads(report.to_json())["detail"]
+
+
+def test_a_short_pass_says_that_it_is_short():
+    assert any("--cases" in line for line in checked(block(), cases=20).not_tried)
 
 
 def test_the_map_is_printed_only_with_a_pattern():

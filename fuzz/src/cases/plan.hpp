@@ -26,6 +26,8 @@ class Plan {
   Plan(const SuiteOptions& options, std::optional<size_t> count);
 
   size_t size() const { return size_; }
+  /// Whether the count left out some of what is planned.
+  bool is_short() const { return share_ < 1; }
   Step at(size_t index) const;
   std::vector<Repeat> repeats() const;
 

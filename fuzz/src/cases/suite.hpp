@@ -28,6 +28,7 @@ class Suite {
 
   size_t size() const { return goldens_.size() + (plan_ ? plan_->size() : 0); }
   size_t skipped() const { return skipped_; }
+  bool is_short() const { return plan_ && plan_->is_short(); }
   SuiteCase at(size_t index) const;
   Shape shape_at(size_t index) const;
   /// Of the case with this name, unless it is a golden or a repeat.

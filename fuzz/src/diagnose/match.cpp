@@ -135,6 +135,17 @@ bool match_catalogue(const std::vector<Mistake>& mistakes, const Evidence& evide
                                           fmt::join(names, ", ")));
     return true;
   }
+  // Until a case has two whole tiles, keeping one tile is the same as a cap.
+  const auto is_as_good_a_cap = [&](const auto& match) {
+    return match && match->theory[0].mistake->name == "keys-capped" && !best->is_better_than(*match);
+  };
+  const auto has_other_keys = [&](const auto& trial) { return trial->shape.keys() != first.shape.keys(); };
+  if (best->theory[0].mistake->name == "tile-dropped" && std::ranges::any_of(matches, is_as_good_a_cap) &&
+      std::ranges::any_of(evidence.failing, has_other_keys)) {
+    diagnosis.notes.emplace_back(
+        "These outputs fit both tile-dropped and keys-capped; more keys would tell which.");
+    return true;
+  }
   for (const Suspect& suspect : best->theory) diagnosis.causes.push_back(cause(suspect, evidence.failing));
   diagnosis.is_partial = best->contradictions > 0;
   return true;

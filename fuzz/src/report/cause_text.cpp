@@ -81,8 +81,10 @@ std::string cause_text(const Report& report) {
 std::string probing_text(const Probing& probing) {
   if (probing.stage.empty() && probing.right.empty()) return {};
   return fmt::format(
-      "Probed at {}, counting from 1.{}\n{}", describe(probing.shape),
-      probing.right.empty() ? "" : fmt::format(" Right there: {}.", fmt::join(probing.right, "; ")),
+      "Probed at {}; all count from 1{}.{}\n{}", describe(probing.shape),
+      probing.shape.latents_in_keys ? ", and the keys are the feats and then the latents" : "",
+      probing.right.empty() ? ""
+                            : fmt::format(" Earlier probes passed, of: {}.", fmt::join(probing.right, "; ")),
       probing.weights && probing.weights->are_wrong ? weights_table(*probing.weights, probing.shape) : "");
 }
 

@@ -76,6 +76,7 @@ std::string to_json(const Report& report) {
                   {"edges", edges},
                   {"notes", report.notes},
                   {"counterexample", example && example->file ? Json(example->file->string()) : Json()},
+                  {"detail", example && !example->detail.empty() ? Json(example->detail) : Json()},
                   {"replay", example && !example->replay.empty() ? Json(example->replay) : Json()},
                   {"allowance_used", report.allowance_used},
                   {"not_exposable", report.not_exposable},

@@ -135,6 +135,9 @@ Report check(const Implementation& subject, const CheckOptions& options) {
   Report report = tally.failing().empty()
                       ? tally.passed()
                       : report_failure(implementation, options, goldens, &suite, tally, passed_before);
+  if (report.coverage && suite.is_short())
+    report.coverage->not_tried.emplace_back(
+        "the rest of a default run, whose other inputs show other faults (see --cases)");
   if (!options.goldens) report.seed = options.suite.seed;
   return report;
 }

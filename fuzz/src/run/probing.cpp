@@ -91,8 +91,7 @@ Evidence investigate(const Implementation& implementation, const CheckOptions& o
   evidence.edges = search.edges;
   insert_by_size(evidence.failing, search.roomy);
   for (const auto& neighbour : search.passing) insert_by_size(evidence.passing, neighbour);
-  if (symptom != Trial::kWrongValues && symptom != Trial::kBiased && symptom != Trial::kNotFinite)
-    return evidence;
+  if (symptom == Trial::kWrongShape || symptom == Trial::kCrash) return evidence;
 
   // Arbitrary. It goes by work and not by time, so that a run repeats itself.
   constexpr double kWorkForOneReading = 5e7;
@@ -107,6 +106,7 @@ std::vector<NamedCase> probe_cases(const SuiteOptions& options, size_t most) {
   // Arbitrary. For kernels there is a second shape, with several tiles of latents and of keys.
   constexpr size_t kMostNumbers = 12'000'000;
   constexpr size_t kFewestProbes = 4;
+  constexpr size_t kEnoughForExtremes = 100;
   std::vector<Shape> wanted{kProbeShape};
   if (options.contract.dtype) wanted.push_back({70, 1031, 128, 2, 64});
   const Contract& contract = options.contract;
@@ -115,6 +115,7 @@ std::vector<NamedCase> probe_cases(const SuiteOptions& options, size_t most) {
   const Ask write_down = [&](const std::string& name, const Shape& shape, const std::function<Case()>& make) {
     if (probes.size() == most || (probes.size() >= kFewestProbes && numbers + shape.numbers() > kMostNumbers))
       return nullptr;
+    if (most < kEnoughForExtremes && name.contains("extreme")) return nullptr;
     std::optional<Case> held = held_by(contract.arithmetic(), make());
     if (!held || !is_fair_case(*held, contract)) return nullptr;
     probes.push_back({name, std::move(*held)});

@@ -134,6 +134,8 @@ Report Tally::failed(const Diagnosis& diagnosis, const Trial& shown) const {
   }
   report.notes = diagnosis.notes;
   report.edges = diagnosis.edges;
+  // Shrinking can find a failure below an edge.
+  std::erase_if(report.edges, [&](const Edge& edge) { return !is_past({&edge, 1}, shown.shape); });
   report.probing = diagnosis.probing;
   const bool has_stage = report.probing && !report.probing->stage.empty();
   if (report.findings.empty() || diagnosis.is_partial) {

@@ -27,16 +27,16 @@ std::vector<WeightsProbe> probes_of_scores(const Shape& shape) {
                       {.height = 2, .do_keys_differ = true}});
   const auto add_gap = [&](double gap) {
     for (const size_t key : {size_t{0}, std::max<size_t>(shape.feats, 1) - 1})
-      probes.push_back({"one-on-top", fmt::format("key {}'s score {} above the others'", key + 1, gap),
+      probes.push_back({"extreme-gap", fmt::format("key {}'s score {} above the others'", key + 1, gap),
                         Scores::one_on_top(key, gap)});
   };
   // These stay inside the range of exp in every type. An overflow must show at a level first.
   for (const double gap : {10, 18}) add_gap(gap);
   for (const double level : {12.0, -12.0, 60.0, -120.0, 300.0, 2000.0, -2000.0, -2e4, -1e6})
     probes.push_back(
-        {"scores-level", fmt::format("all scores near {}", level), {level, Scores::kScrambled, true}});
+        {"extreme-level", fmt::format("all scores near {}", level), {level, Scores::kScrambled, true}});
   for (const double level : {300, 2000})
-    probes.push_back({"rows-apart",
+    probes.push_back({"extreme-rows",
                       fmt::format("some rows' scores near {} and others' far lower", level),
                       {level, Scores::kScrambled, true, true}});
   for (const double gap : {200, 1500}) add_gap(gap);
@@ -136,6 +136,8 @@ bool probe_scores(Prober& p) {
   const bool norms_heads = p.cases.features().has(Feature::kQkNorm);
   const auto stage = [&] {
     switch (wrong->fault.kind) {
+      case WeightsFault::kOtherRow:
+        return "which latent and head a row of scores, or of the output, belongs to";
       case WeightsFault::kPairing:
         return "the order of the keys, or of the values";
       case WeightsFault::kScores:

@@ -12,7 +12,7 @@ bool probe_magnitudes(Prober& p) {
   };
   const auto in_attention = [&](std::string_view stage, const std::string& setting,
                                 const std::function<void(Case&)>& change) {
-    const Answered trial = wrong("magnitudes", [&] {
+    const Answered trial = wrong("extreme-numbers", [&] {
       Case c = p.cases.dense();
       change(c);
       return c;
@@ -30,7 +30,7 @@ bool probe_magnitudes(Prober& p) {
       scale(up, factor);
       scale(down, 1 / factor);
     };
-    const Answered values = wrong("values-scaled", [&] {
+    const Answered values = wrong("extreme-values", [&] {
       Case c = p.cases.alike_rows(kSigns, true);
       trade(c.wv, c.wo);
       return c;

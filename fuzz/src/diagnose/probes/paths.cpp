@@ -10,8 +10,39 @@ double largest_error(const Trial& trial) {
   return largest_size(entrywise(std::minus(), trial.reply.output, trial.expected.values).cells());
 }
 
-/// Which weight's rows or columns the wrong output columns follow, when the weights are shifted.
-std::string follow_columns(Prober& p, const Trial& failed) {
+/// Where on the way from the inputs to the output a failed probe of the values goes wrong.
+struct Place {
+  const char *stage, *subject;
+  bool is_by_head;
+  double unit = ProbeCases::kHeadsGain;
+};
+
+/// A fault that depends on the numbers is before Wo if it goes with V's size, and after it if with the
+/// output's.
+std::optional<Place> follow_numbers(Prober& p, const Trial& failed) {
+  const Reading original = Reading::of_attention(failed, 1);
+  const auto stays_in_proportion = [&](double values, double output) {
+    const Answered trial = p.run("values-negated", [&] {
+      Case c = failed.arguments;
+      scale(c.wv, values);
+      scale(c.wo, output / values);
+      return c;
+    });
+    if (!trial || !is_finite(*trial)) return true;
+    const Matrix change = entrywise([=](double x, double before) { return x / output - before; },
+                                    Reading::of_attention(*trial, 1).got, original.got);
+    const double size = std::min(largest_error(failed), largest_size(original.got.cells()));
+    return largest_size(change.cells()) <= size / 4 + 2 * largest_size(original.slack.cells());
+  };
+  if (!stays_in_proportion(-3, 1)) return {{"the values", "the heads' outputs", true}};
+  if (!stays_in_proportion(1, -3))
+    return {{"the output projection, or a step after it", "the attention terms", false, 1}};
+  return std::nullopt;
+}
+
+/// A fault in some columns follows those of the inputs, the heads or the output, when the weights are
+/// shifted.
+std::optional<Place> follow_columns(Prober& p, const Trial& failed) {
   const auto wrong_columns = [&](const Answered& trial) {
     std::vector<bool> are_wrong(failed.shape.width);
     if (!trial || !has_values(*trial)) return std::vector<bool>();
@@ -35,7 +66,11 @@ std::string follow_columns(Prober& p, const Trial& failed) {
   };
   if (other_wv.empty() || other_wo.empty() || std::ranges::count(here, true) * 10 > std::ssize(here) * 9)
     return {};
-  return stays(other_wo) ? "output" : stays(other_wv) ? "heads" : "input";
+  if (stays(other_wo)) return {{"the output projection (columns of Wo)", "the attention terms", false}};
+  if (stays(other_wv))
+    return {
+        {"the heads' columns (columns of V, joining the heads, or rows of Wo)", "the heads' outputs", true}};
+  return {{"the value projection (columns of the inputs, or rows of Wv)", "the heads' outputs", false}};
 }
 
 /// Whether each head's output for each latent is the true one times some factor, or not finite at all.
@@ -88,6 +123,8 @@ bool probe_in_turn(Prober& p, const std::vector<DenseProbe>& probes, std::string
 
 bool probe_residual(Prober& p) {
   const Answered alone = p.run("residual", [&] { return p.cases.inputs_only(); });
+  // Code that has no output for this shape has no stages to read.
+  if (alone && !has_values(*alone)) return true;
   // A weight of zero hides no NaN, so that may come from anywhere.
   if (!p.is_wrong(alone) || !is_finite(*alone)) {
     if (p.is_right(alone)) p.passed("the residual");
@@ -153,20 +190,16 @@ bool probe_values(Prober& p) {
   // Weights that do not sum to 1 do this, and reading them says more.
   if (has_values(*trial) && is_scaled_by_head(*trial, p.heads_in(*trial)) && probe_equal_weights(p))
     return true;
-  const std::string follows =
-      has_values(*trial) && !p.heads_in(*trial).rounding_like() ? follow_columns(p, *trial) : "";
-  const char* stage =
-      follows == "output"  ? "the output projection (columns of Wo)"
-      : follows == "heads" ? "the heads' columns (columns of V, joining the heads, or rows of Wo)"
-      : follows == "input" ? "the value projection (columns of the inputs, or rows of Wv)"
-      : p.cases.features().norms_inputs() ? "the value path (the inputs' norms, V, joining the heads, or Wo)"
-                                          : "the value path (V, joining the heads, or Wo)";
-  return p.found(stage, "all rows alike and diagonal Wv and Wo, where attention has no say",
-                 follows == "output" ? "the attention terms" : "the heads' outputs", *trial, [&] {
-                   return follows == "output" || follows == "input"
-                              ? Reading::of_attention(*trial, ProbeCases::kHeadsGain)
-                              : p.heads_in(*trial);
-                 });
+  std::optional<Place> narrowed;
+  if (is_finite(*trial) && !p.heads_in(*trial).rounding_like())
+    narrowed = follow_numbers(p, *trial).or_else([&] { return follow_columns(p, *trial); });
+  const Place place = narrowed.value_or(Place{
+      p.cases.features().norms_inputs() ? "the value path (the inputs' norms, V, joining the heads, or Wo)"
+                                        : "the value path (V, joining the heads, or Wo)",
+      "the heads' outputs", true});
+  return p.found(
+      place.stage, "all rows alike and diagonal Wv and Wo, where attention has no say", place.subject, *trial,
+      [&] { return place.is_by_head ? p.heads_in(*trial) : Reading::of_attention(*trial, place.unit); });
 }
 
 bool probe_rows(Prober& p) {

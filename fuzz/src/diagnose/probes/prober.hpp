@@ -14,7 +14,7 @@ namespace resampler {
 using MakeCase = std::function<Case()>;
 using Answered = std::shared_ptr<const Trial>;
 
-/// What the steps share. A step returns whether it found the fault.
+/// What the steps share. A step returns whether the search is over.
 class Prober {
  public:
   Prober(const Case& like, const Contract& contract, const ProbeOptions& options);

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <map>
+#include <set>
 
 namespace resampler {
 namespace {
@@ -63,13 +64,18 @@ bool is_line(const Reading& r, const Entries& entries) {
 std::string what_instead(const Reading& r, const Entries& wrong) {
   const auto truth = [&](Entry e) { return r.truth(e.row, e.col); };
   if (std::isinf(r.loudness())) return "are NaN or infinite";
-  if (r.all_agree(wrong, [](Entry) { return 0; })) return "are zero";
-  const auto [lowest, highest] = std::ranges::minmax(r.got.cells());
-  const auto clamp = [&, low = lowest, high = highest](Entry e) { return std::clamp(truth(e), low, high); };
   const auto [least, most] = std::ranges::minmax(wrong, {}, truth);
   const bool is_varied = wrong.size() > 2 && truth(least) != truth(most);
-  if (is_varied && r.is_clear() && r.all_agree(wrong, clamp))
-    return fmt::format("are limited to the range from {:.4g} to {:.4g}", lowest, highest);
+  const auto [low, high] = std::ranges::minmax(r.got.cells());
+  if (is_varied && r.is_clear() && low < high &&
+      r.all_agree(wrong, [&](Entry e) { return std::clamp(truth(e), low, high); })) {
+    return truth(most) < high   ? fmt::format("are never under {:.4g}", low)
+           : truth(least) > low ? fmt::format("are never over {:.4g}", high)
+                                : fmt::format("are limited to the range from {:.4g} to {:.4g}", low, high);
+  }
+  if (r.all_agree(wrong, [](Entry) { return 0; })) return "are zero";
+  if (is_varied && low >= 0 && r.all_agree(wrong, [&](Entry e) { return std::abs(truth(e)); }))
+    return "have lost their signs";
   if (const auto gain = r.gain(wrong); gain && is_varied)
     return fmt::format("are {} times what they should be", factor_text(*gain));
   const double offset = r.error(r.worst());
@@ -88,7 +94,7 @@ std::string what_instead(const Reading& r, const Entries& wrong) {
   if (in_each_row([&](const Entries& row) { return is_line(r, row); }))
     return "are shifted and scaled row by row";
   return largest_size(r.truth.cells()) == 0 ? "are not zero"
-                                            : fmt::format("are off by up to {} of their size{}",
+                                            : fmt::format("are off by up to {} of the largest{}",
                                                           percent_text(r.loudness()), r.rounding_text());
 }
 
@@ -197,8 +203,14 @@ std::string Reading::rows_of(std::span<const Entry> entries) const {
 std::string describe_difference(const Reading& reading) {
   const Entries wrong = reading.wrong_entries();
   std::vector<size_t> cols = collect(wrong, &Entry::col);
+  // Scattered columns go by the probe's numbers, and not by the code.
+  const bool is_scattered = [&] {
+    const std::set<size_t> in_head =
+        std::ranges::to<std::set>(collect(cols, [&](size_t col) { return col % reading.cols.back().size; }));
+    return !is_regular(std::ranges::to<std::vector>(in_head));
+  }();
   const std::vector<std::string> columns =
-      reading.is_clear() ? places(reading.cols, cols) : std::vector<std::string>();
+      reading.is_clear() && !is_scattered ? places(reading.cols, cols) : std::vector<std::string>();
   const std::string rows = reading.rows_of(wrong);
   const Entry worst = reading.worst();
   const double truth = reading.truth(worst.row, worst.col);

@@ -36,6 +36,7 @@ struct Reading {
   std::optional<Dtype> rounding_like() const;
   /// A clause that says so, or nothing.
   std::string rounding_text() const;
+
   /// If not, more entries may be wrong than show, and where they lie says little.
   bool is_clear() const;
   /// "latents 65 and up of head 2", or nothing if they are in every row or the error is not clear.

@@ -76,8 +76,8 @@ class Accounts {
   Account other_row() const {
     for (size_t other = 0; other < t_.truth.rows(); ++other) {
       if (other != row_ && t_.all_agree(all_, [&](Entry e) { return t_.truth(other, e.col); }))
-        return {{WeightsFault::kScores, fmt::format("{} has the weights of {}{}", place(t_.rows, row_),
-                                                    place(t_.rows, other), also())}};
+        return {{WeightsFault::kOtherRow, fmt::format("{} has the weights of {}{}", place(t_.rows, row_),
+                                                      place(t_.rows, other), also())}};
     }
     return {};
   }
@@ -194,13 +194,17 @@ class Accounts {
 
   std::string where(std::span<const Entry> entries) const {
     std::vector<Entry> widened(entries.begin(), entries.end());
-    std::set<size_t> latents;
-    for (const Entry e : entries) latents.insert(e.row % shape_.latents);
-    // Under uneven scores, a fault may spare a latent because of where its top score lies.
-    const bool is_luck = !are_scores_equal_ && (shape_.latents <= kProbeShape.latents ||
-                                                !is_regular(std::vector(latents.begin(), latents.end())));
-    for (size_t latent = 0; latent < shape_.latents && is_luck; ++latent)
-      widened.push_back({entries[0].row / shape_.latents * shape_.latents + latent, 0});
+    // Under uneven scores, a fault may spare a few latents or heads because of where their top scores lie.
+    const auto widen = [&](size_t step, size_t size, size_t few) {
+      std::set<size_t> reached;
+      for (const Entry e : entries) reached.insert(e.row / step % size);
+      if (are_scores_equal_ || (size > few && is_regular(std::vector(reached.begin(), reached.end()))))
+        return;
+      const size_t start = entries[0].row - entries[0].row / step % size * step;
+      for (size_t i = 0; i < size; ++i) widened.push_back({start + i * step, 0});
+    };
+    widen(1, shape_.latents, kProbeShape.latents);
+    widen(shape_.latents, shape_.heads, kProbeShape.heads);
     const std::string rows = t_.rows_of(widened);
     return rows.empty() ? rows : " for " + rows;
   }
@@ -295,8 +299,8 @@ WeightsFault describe_weights(const Reading& table, std::span<const size_t> cuts
   const Accounts accounts(table, cuts, shape, are_scores_equal);
   Account fault;
   for (const auto account :
-       {&Accounts::not_finite, &Accounts::wrong_slope, &Accounts::moved_keys, &Accounts::lost_keys,
-        &Accounts::hidden_keys, &Accounts::one_factor, &Accounts::other_row, &Accounts::by_position,
+       {&Accounts::not_finite, &Accounts::other_row, &Accounts::wrong_slope, &Accounts::moved_keys,
+        &Accounts::lost_keys, &Accounts::hidden_keys, &Accounts::one_factor, &Accounts::by_position,
         &Accounts::steps, &Accounts::anything}) {
     if (!fault) fault = (accounts.*account)();
   }
