@@ -30,7 +30,7 @@ def raises(*arguments):
 
 
 def scales_wrongly(latents, feats, Wq, *rest):
-    return fast(latents, feats, 1.5 * Wq, *rest)
+    return fast(latents, feats, 8 * Wq, *rest)
 
 
 raises.__name__ = HOSTILE
@@ -38,7 +38,9 @@ online_softmax = KERNELS["wide heads take a tiled path that never rescales"][0]
 online_softmax.__name__ = "tiled_attention"
 REPORTS = {
     "failure": lambda: check(online_softmax, "float32", arrays="torch", save_dir=None),
-    "model": lambda: check(scales_wrongly, "float32", arrays=True, save_dir=None, preset="flamingo", cases=6),
+    "model": lambda: check(
+        scales_wrongly, "float32", arrays=True, save_dir=None, preset="ip-adapter-plus", cases=3
+    ),
     "pass": lambda: check(fast, "float32", arrays=True, cases=200),
     "hostile": lambda: check(raises, cases=5, save_dir=None),
 }

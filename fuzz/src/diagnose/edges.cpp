@@ -13,7 +13,7 @@ struct Size {
   std::string_view name;
   size_t (*of)(const Shape&);
   void (*set)(Shape&, size_t);
-  size_t for_probes;
+  size_t for_probes;  ///< Large enough for them to tell much, and still cheap.
 };
 
 /// The dearest first.
@@ -45,6 +45,7 @@ bool has_wrong_values(Trial::Symptom symptom) {
   return symptom == Trial::kWrongValues || symptom == Trial::kNotFinite;
 }
 
+/// Holds a failing case, and changes one of its sizes at a time.
 class Resizing {
  public:
   Resizing(const std::shared_ptr<const Trial>& failed, const std::optional<Recipe>& recipe,
@@ -74,6 +75,7 @@ class Resizing {
   void find_edge(const Size& size, size_t passes, size_t lowest) {
     const size_t start = size.of(shape());
     size_t fails = start;
+    if (!with(size, passes)) passes = 0;  // Another size has changed since, and ruled it out.
     // Where a remainder decides, doubling would step over the sizes that fail.
     if (const auto low = lowest < start ? with(size, lowest) : std::nullopt;
         low && attempt(*low, recipes_[0]) == kFails) {
@@ -243,8 +245,7 @@ EdgeSearch find_edges(const std::shared_ptr<const Trial>& failed, const std::opt
 
   for (auto [size, edge, failing, passing] : std::vector(search.found)) {
     std::function<size_t(const Shape&)> measure = size->of;
-    const auto restate = [&, &edge = edge, &failing = failing, &passing = passing](std::string_view name,
-                                                                                   size_t Shape::* member) {
+    const auto restate = [&](std::string_view name, size_t Shape::* member) {
       edge = {name, failing.*member, (*passing).*member, {}};
       measure = std::mem_fn(member);
     };

@@ -81,10 +81,9 @@ std::string cause_text(const Report& report) {
 std::string probing_text(const Probing& probing) {
   if (probing.stage.empty() && probing.right.empty()) return {};
   return fmt::format(
-      "Probed at {}; all count from 1{}.{}\n{}", describe(probing.shape),
-      probing.shape.latents_in_keys ? ", and the keys are the feats and then the latents" : "",
-      probing.right.empty() ? ""
-                            : fmt::format(" Earlier probes passed, of: {}.", fmt::join(probing.right, "; ")),
+      "Probed at {}.\nProbes count from 1{}.{}\n{}", describe(probing.shape),
+      probing.shape.latents_in_keys ? "; keys are the feats, then the latents" : "",
+      probing.right.empty() ? "" : fmt::format("\nProbes that passed: {}.", fmt::join(probing.right, "; ")),
       probing.weights && probing.weights->are_wrong ? weights_table(*probing.weights, probing.shape) : "");
 }
 

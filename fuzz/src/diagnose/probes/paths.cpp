@@ -213,7 +213,7 @@ bool probe_rows(Prober& p) {
       {1, large, fmt::format("rows of mean {} and deviation 1", large)}};
   kinds.resize(has_norms ? kinds.size() : 1);
   for (const auto& [size, mean, setting] : kinds) {
-    const Answered trial = p.run("rows", [&, size = size, mean = mean] {
+    const Answered trial = p.run("rows", [&] {
       const Matrix row = Draw(0, Draw::kDetails)
                              .normal(1, std::max(p.cases.shape().width, p.cases.shape().feats_width()), size);
       return p.cases.alike_rows([&](size_t col) { return row(0, col) + mean; }, false);
