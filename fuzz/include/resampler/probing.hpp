@@ -33,6 +33,7 @@ struct Probing {
   std::string stage;               ///< The first that did not; empty if none.
   std::string instead;             ///< What it does, as a sentence that counts from 1.
   std::optional<AttentionWeights> weights;
+  bool ran_out_of_time = false;
 };
 
 }  // namespace resampler

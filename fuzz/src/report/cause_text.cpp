@@ -83,7 +83,11 @@ std::string probing_text(const Probing& probing) {
   return fmt::format(
       "Probed at {}.\nProbes count from 1{}.{}\n{}", describe(probing.shape),
       probing.shape.latents_in_keys ? "; keys are the feats, then the latents" : "",
-      probing.right.empty() ? "" : fmt::format("\nProbes that passed: {}.", fmt::join(probing.right, "; ")),
+      probing.right.empty() ? ""
+                            : fmt::format("\nProbes that passed: {}.{}", fmt::join(probing.right, "; "),
+                                          probing.ran_out_of_time && probing.stage.empty()
+                                              ? " There was no time for the others at this shape."
+                                              : ""),
       probing.weights && probing.weights->are_wrong ? weights_table(*probing.weights, probing.shape) : "");
 }
 

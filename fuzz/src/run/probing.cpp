@@ -23,7 +23,8 @@ class TimedSender {
     return [this, deadline](const std::string& name, const Shape& shape,
                             const std::function<Case()>& make) -> std::shared_ptr<const Trial> {
       const double before = seconds();
-      if (is_broken_ || before + seconds_for(shape) > deadline) return nullptr;
+      is_late_ = before + pace_.value_or(0) * work(shape) > deadline;
+      if (is_broken_ || is_late_) return nullptr;
       checkpoint();
       const std::optional<Case> held = held_by(contract_.arithmetic(), make());
       const auto trial = held ? std::make_shared<Trial>(name, *held, contract_) : nullptr;
@@ -36,7 +37,8 @@ class TimedSender {
     };
   }
 
-  double seconds_for(const Shape& shape) const { return pace_.value_or(0) * work(shape); }
+  /// Whether there was no time for the last case.
+  bool is_late() const { return is_late_; }
 
  private:
   double seconds() const {
@@ -47,7 +49,7 @@ class TimedSender {
   const Contract& contract_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   std::optional<double> pace_;  // The best so far, in seconds for each multiply-add.
-  bool is_broken_ = false;
+  bool is_broken_ = false, is_late_ = false;
 };
 
 /// A clear failure with wrong values tells most, and then a cheap one that can be made again at other sizes.
@@ -99,6 +101,7 @@ Evidence investigate(const Implementation& implementation, const CheckOptions& o
   evidence.probes =
       probe(search.roomy->arguments, tally.contract(),
             {sender.until(options.probe_seconds), static_cast<size_t>(calls), search.roomy.get()});
+  evidence.probes->probing.ran_out_of_time = sender.is_late();
   return evidence;
 }
 

@@ -43,6 +43,46 @@ std::vector<WeightsProbe> probes_of_scores(const Shape& shape) {
   return probes;
 }
 
+bool read_in_turn(Prober& p, const std::vector<WeightsProbe>& probes, std::string_view all_stages) {
+  // A fault that is faint and vague at first, as a cap is, tells more where it is loud.
+  const auto is_loud = [](const WrongWeights& weights) {
+    return weights.cuts.empty() || weights.table.loudness() > 0.05;
+  };
+  const WeightsProbe* shown = nullptr;
+  std::optional<WrongWeights> wrong;
+  for (const WeightsProbe& probe : probes) {
+    auto weights = wrong && probe.scores.do_keys_differ ? std::nullopt : read_weights(p, probe);
+    if (weights && (!wrong || is_loud(*weights)))
+      std::tie(wrong, shown) = std::pair(std::move(weights), &probe);
+    if (wrong && (is_loud(*wrong) || wrong->fault.kind != WeightsFault::kUnknown)) break;
+  }
+  if (!wrong) {
+    p.passed(all_stages);
+    return false;
+  }
+  // With equal scores the sum was right, so the values are not at fault.
+  if (wrong->fault.kind == WeightsFault::kSum)
+    wrong->fault.text += ", so the softmax divides by something other than the sum over the keys";
+  const bool norms_heads = p.cases.features().has(Feature::kQkNorm);
+  const auto stage = [&] {
+    switch (wrong->fault.kind) {
+      case WeightsFault::kOtherRow:
+        return "which latent and head a row of scores, or of the output, belongs to";
+      case WeightsFault::kPairing:
+        return "the order of the keys, or of the values";
+      case WeightsFault::kScores:
+        return norms_heads ? "the scores, or the norms on Q and K" : "the scores";
+      case WeightsFault::kUnknown:
+        return norms_heads ? "the scores, the norms on Q and K, or the softmax" : "the scores or the softmax";
+      default:
+        return "the softmax";
+    }
+  };
+  found(p, stage(), *shown, *wrong, follow_to_q_and_k(p, *shown, *wrong));
+  p.result.may_be_the_range_of_exp = shown->scores.is_level;
+  return true;
+}
+
 std::vector<WeightsProbe> probes_of_masks(const Shape& shape, const Trial* failed) {
   const size_t feats = shape.feats;
   std::vector<WeightsProbe> probes;
@@ -112,45 +152,12 @@ bool probe_equal_weights(Prober& p) {
                follow_lost_key(p, *wrong).or_else([&] { return follow_excess(p, *wrong); }));
 }
 
+bool probe_mild_scores(Prober& p) {
+  return read_in_turn(p, {probes_of_scores(p.cases.shape()).front()}, "mild scores");
+}
+
 bool probe_scores(Prober& p) {
-  const std::vector<WeightsProbe> probes = probes_of_scores(p.cases.shape());
-  // A fault that is faint and vague at first, as a cap is, tells more where it is loud.
-  const auto is_loud = [](const WrongWeights& weights) {
-    return weights.cuts.empty() || weights.table.loudness() > 0.05;
-  };
-  const WeightsProbe* shown = nullptr;
-  std::optional<WrongWeights> wrong;
-  for (const WeightsProbe& probe : probes) {
-    auto weights = wrong && probe.scores.do_keys_differ ? std::nullopt : read_weights(p, probe);
-    if (weights && (!wrong || is_loud(*weights)))
-      std::tie(wrong, shown) = std::pair(std::move(weights), &probe);
-    if (wrong && (is_loud(*wrong) || wrong->fault.kind != WeightsFault::kUnknown)) break;
-  }
-  if (!wrong) {
-    p.passed("the scores and the softmax");
-    return false;
-  }
-  // With equal scores the sum was right, so the values are not at fault.
-  if (wrong->fault.kind == WeightsFault::kSum)
-    wrong->fault.text += ", so the softmax divides by something other than the sum over the keys";
-  const bool norms_heads = p.cases.features().has(Feature::kQkNorm);
-  const auto stage = [&] {
-    switch (wrong->fault.kind) {
-      case WeightsFault::kOtherRow:
-        return "which latent and head a row of scores, or of the output, belongs to";
-      case WeightsFault::kPairing:
-        return "the order of the keys, or of the values";
-      case WeightsFault::kScores:
-        return norms_heads ? "the scores, or the norms on Q and K" : "the scores";
-      case WeightsFault::kUnknown:
-        return norms_heads ? "the scores, the norms on Q and K, or the softmax" : "the scores or the softmax";
-      default:
-        return "the softmax";
-    }
-  };
-  found(p, stage(), *shown, *wrong, follow_to_q_and_k(p, *shown, *wrong));
-  p.result.may_be_the_range_of_exp = shown->scores.is_level;
-  return true;
+  return read_in_turn(p, probes_of_scores(p.cases.shape()), "the scores and the softmax");
 }
 
 bool probe_mask(Prober& p) {

@@ -57,13 +57,14 @@ inline bool is_finite(const Trial& trial) {
 
 inline constexpr auto kSigns = ProbeCases::balanced_sign;
 
-// The steps, in the order in which they are taken.
+// The steps.
 bool probe_residual(Prober& p);
 bool probe_running_sums(Prober& p);
 bool probe_values(Prober& p);
 bool probe_rows(Prober& p);
 bool probe_wv_and_wo(Prober& p);
 bool probe_equal_weights(Prober& p);
+bool probe_mild_scores(Prober& p);
 bool probe_scores(Prober& p);
 bool probe_wq_and_wk(Prober& p);
 bool probe_magnitudes(Prober& p);

@@ -75,7 +75,8 @@ bool Prober::would_give(const MakeCase& make, const Trial& probe) const {
 }
 
 void Prober::passed(std::string_view stage) {
-  if (std::exchange(has_answer_, false)) result.probing.right.emplace_back(stage);
+  if (std::exchange(has_answer_, false) && !std::ranges::contains(result.probing.right, stage))
+    result.probing.right.emplace_back(stage);
 }
 
 bool Prober::found(std::string_view stage, std::string instead) {
@@ -163,9 +164,16 @@ std::string part_at_fault(Prober& p, size_t index, const Trial& failed) {
 
 ProbeResult probe(const Case& like, const Contract& contract, const ProbeOptions& options) {
   Prober prober(like, contract, options);
-  for (const auto step :
-       {probe_residual, probe_running_sums, probe_values, probe_rows, probe_wv_and_wo, probe_equal_weights,
-        probe_scores, probe_wq_and_wk, probe_magnitudes, probe_options, probe_mask, take_apart}) {
+  const std::vector in_order{probe_residual,   probe_running_sums,  probe_values, probe_rows,
+                             probe_wv_and_wo,  probe_equal_weights, probe_scores, probe_wq_and_wk,
+                             probe_magnitudes, probe_options,       probe_mask,   take_apart};
+  // At a model's shape there is time, or room on disk, for only a few, so the most telling come first.
+  const std::vector by_worth{probe_residual,     probe_values,    probe_equal_weights, probe_mild_scores,
+                             probe_wv_and_wo,    probe_wq_and_wk, probe_options,       probe_mask,
+                             probe_running_sums, probe_rows,      probe_scores,        probe_magnitudes,
+                             take_apart};
+  constexpr double kDearWork = 5e8;
+  for (const auto step : work(like.shape()) > kDearWork ? by_worth : in_order) {
     if (step(prober)) break;
   }
   return std::move(prober.result);
