@@ -140,13 +140,14 @@ class Resizing {
   const Shape& shape() const { return result.roomy->shape; }
 
   std::optional<Shape> with(const Size& size, size_t value) const {
+    if (value == 0) return std::nullopt;
     Shape other = shape();
     size.set(other, value);
+    if (other.heads % other.group != 0) return std::nullopt;
     if (!limits_.allows(other) && size.name == "latents") other.feats = shape().feats;
     if (!limits_.width) other.width = other.inner();
     if (other.other_width == other.width) other.other_width = 0;
-    const bool is_valid = value > 0 && size.of(other) == value && other.heads % other.group == 0 &&
-                          other.keys() > 0 && other.inner() <= kMaxWidth &&
+    const bool is_valid = size.of(other) == value && other.keys() > 0 && other.inner() <= kMaxWidth &&
                           (size.name != "feats_width" || shape().other_width > 0);
     return is_valid && limits_.allows(other) ? std::optional(other) : std::nullopt;
   }
