@@ -83,7 +83,7 @@ UNLISTED = {
     "a value lost": (
         {"v": setting(np.s_[:, 4:5], 0)},
         "the values",
-        "key 5 takes the weight from the others, but its value is lost",
+        "these count in the softmax, but their values are lost",
     ),
     "keys counted twice": (
         {"p": lambda p: (q := p * np.float32(1 + (np.arange(p.shape[2]) < 5))) / q.sum(2, keepdims=True)},
@@ -92,7 +92,7 @@ UNLISTED = {
     ),
     "columns of Q moved": (
         {"q": lambda q: np.concatenate([q[..., ::2], q[..., 1::2]], 2)},
-        "the columns of Q and K",
+        "the query or the key projection",
         "in column 2 alone, the scores make no difference",
     ),
     "scores of two heads added": (
@@ -125,6 +125,11 @@ UNLISTED = {
         {"heads": lambda o: o[:, np.minimum(np.arange(o.shape[1]), 5)]},
         "which latent and head",
         "has the weights of latent 6",
+    ),
+    "a sum kept between heads": (
+        {"heads": lambda o: o.cumsum(0)},
+        "a sum that is not cleared between",
+        "plus 1 times",
     ),
     "a floor under exp": (
         {"s": lambda s: np.maximum(s, s.max(2, keepdims=True) - 8)},
@@ -284,6 +289,13 @@ def test_an_exception_that_needs_certain_numbers_gets_a_stage_and_one_that_needs
     report = checked(block(k=refuses))
     assert report.stage is None and "It fails from 20 keys" in str(report)
     assert "in refuses" in json.loads(report.to_json())["detail"]
+
+
+def test_one_narrow_step_gets_a_stage_and_narrow_numbers_throughout_do_not():
+    one_step = checked(block(s=lambda s: np.float32(s).astype(float)), "float64")
+    throughout = checked(lambda *a: block()(*(x.astype(np.float32) for x in a[:6]), a[6]), "float64")
+    assert one_step.mistakes == throughout.mistakes == ["narrow-precision"]
+    assert one_step.stage is not None and throughout.stage is None
 
 
 def test_a_short_pass_says_that_it_is_short():

@@ -107,7 +107,11 @@ void add_probing(const Evidence& evidence, Diagnosis& diagnosis) {
   const auto& probes = evidence.probes;
   const bool is_accumulator = probes && probes->mistake == "narrow-accumulator";
   if (is_accumulator) diagnosis = {};
-  if (!diagnosis.looser.empty() || is_one_of(rounding_mistakes())) return;
+  if (!diagnosis.looser.empty() || is_one_of(rounding_mistakes())) {
+    // Where all is rounded, the first probe with inexact numbers fails, and that says nothing of a stage.
+    if (probes && probes->holds_inexact_numbers) diagnosis.probing = probes->probing;
+    return;
+  }
   diagnosis.edges = evidence.edges;
   // Probes rely on each weight and each head's columns playing their own part.
   if (!probes || is_one_of(layout_mistakes()) || is_one_of(weight_mistakes())) return;

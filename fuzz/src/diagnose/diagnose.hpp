@@ -47,7 +47,7 @@ struct Diagnosis {
 
 Diagnosis diagnose(const Evidence& evidence, std::span<const Outcome> outcomes);
 
-/// Adds what the edges and the probes showed, unless the fault is one of rounding, which has no stage. A name
+/// Adds what the edges and the probes showed, unless the fault is one of rounding everywhere. A name
 /// that rests on a probe alone is given only where there is no other.
 void add_probing(const Evidence& evidence, Diagnosis& diagnosis);
 

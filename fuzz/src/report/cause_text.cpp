@@ -29,7 +29,10 @@ std::string edges_text(const std::vector<Edge>& edges) {
                           *edge.passes_above);
     } else {
       starts.push_back(size_text(edge.size, edge.fails));
-      below.push_back(fmt::format("at {}", edge.passes_below.value_or(0)));
+      // A bare 1 does not show which size it belongs to.
+      const size_t passes = edge.passes_below.value_or(0);
+      below.push_back(
+          "at " + (passes == 1 && edges.size() > 1 ? size_text(edge.size, passes) : std::to_string(passes)));
     }
   }
   return starts.empty() ? text

@@ -66,7 +66,7 @@ std::optional<FollowUp> difference_between_columns(Prober& p, const WeightsProbe
     if (weights && !wrong) wrong = {own, weights->fault.text};
   }
   if (!right || !wrong) return {};
-  return {{"the columns of Q and K",
+  return {{"the query or the key projection, whose columns are not paired rightly",
            fmt::format(
                "With Q and K in column {} of each head alone, the weights are right; in column {} alone, {}",
                *right + 1, wrong->first + 1, wrong->second)}};
@@ -78,11 +78,21 @@ std::optional<FollowUp> follow_lost_key(Prober& p, const WrongWeights& wrong) {
   if (!wrong.fault.lost_key) return {};
   const size_t key = *wrong.fault.lost_key;
   const Shape& shape = p.cases.shape();
+  const size_t row = wrong.fault.row;
+  const auto is_right_or_gone = [&](size_t col) {
+    return !wrong.table.is_wrong({row, col}) ||
+           std::abs(wrong.table.got(row, col)) <= wrong.table.slack(row, col);
+  };
+  const double total = std::ranges::fold_left(wrong.table.got.row(row), 0.0, std::plus());
+  const double allowed = std::ranges::fold_left(wrong.table.slack.row(row), 0.0, std::plus());
+  if (1 - total > allowed && std::ranges::all_of(index_range(0, wrong.table.got.cols()), is_right_or_gone))
+    return {{"the values, or their weighted sum",
+             "The other keys' weights are right, so these count in the softmax, but their values are lost"}};
   const auto needle =
       read_weights(p, {"needle", "", Scores::one_on_top(key, std::log(real(shape.keys())) + 6)});
   if (!needle || needle->cuts.empty()) return {};
   // A latent that is the key itself faces away from it.
-  const size_t row = wrong.fault.row;
+
   if (key == shape.feats + row % shape.latents) return {};
   const auto got = needle->table.got.row(row);
   const auto col = static_cast<size_t>(std::ranges::max_element(got) - got.begin());
@@ -118,6 +128,7 @@ std::optional<FollowUp> follow_excess(Prober& p, const WrongWeights& wrong) {
 
 std::optional<FollowUp> follow_to_q_and_k(Prober& p, const WeightsProbe& probe, const WrongWeights& wrong) {
   const bool norms_heads = p.cases.features().has(Feature::kQkNorm);
+  if (!wrong.cuts.empty() && wrong.table.rounding_like()) return {};
   if (probe.scores.do_keys_differ) return {{"which head's keys meet which head's queries", {}}};
   if (depends_on_q_and_k_apart(p, probe)) {
     return {

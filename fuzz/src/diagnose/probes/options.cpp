@@ -98,7 +98,7 @@ bool probe_options(Prober& p) {
       p.result.failed = trial;
       return p.found(one.stage, fmt::format("{} has no effect on the output", name));
     }
-    p.found(one.stage, one.setting, "the changes in the output", *trial, [&] {
+    p.found(one.stage, one.setting, "the changes that this makes in the output", *trial, [&] {
       Reading reading = Reading::of(*trial, before->expected.values, 1);
       if (shows_heads && name != "bo") reading.cols = p.heads_in(*trial).cols;
       return reading;

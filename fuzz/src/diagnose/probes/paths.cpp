@@ -90,6 +90,20 @@ bool is_scaled_by_head(const Trial& trial, const Reading& heads) {
   return true;
 }
 
+/// If every error is one multiple of the output a head further left, that multiple.
+std::optional<double> share_of_previous_head(const Trial& trial, const Reading& heads) {
+  const size_t width = trial.shape.head_width;
+  const std::vector<Entry> wrong = heads.wrong_entries();
+  if (!heads.is_clear() || wrong.size() < 4 || std::ranges::min(wrong, {}, &Entry::col).col < width)
+    return {};
+  const auto before = [&](Entry e) { return heads.got(e.row, e.col - width); };
+  const double share = heads.error(heads.worst()) / before(heads.worst());
+  const bool fits = trial.shape.group == 1 && heads.all_agree(wrong, [&](Entry e) {
+    return heads.truth(e.row, e.col) + share * before(e);
+  });
+  return fits ? std::optional(share) : std::nullopt;
+}
+
 void keep_first_columns_of_heads(Matrix& weight, size_t head_width, size_t rows) {
   weight = tabulate(weight.rows(), weight.cols(), [&](size_t i, size_t j) {
     const double share = real(head_width) / 2 * real(weight.rows()) / real(std::min(rows, weight.rows()));
@@ -190,6 +204,14 @@ bool probe_values(Prober& p) {
   // Weights that do not sum to 1 do this, and reading them says more.
   if (has_values(*trial) && is_scaled_by_head(*trial, p.heads_in(*trial)) && probe_equal_weights(p))
     return true;
+  if (const auto share =
+          is_finite(*trial) ? share_of_previous_head(*trial, p.heads_in(*trial)) : std::nullopt) {
+    p.result.failed = trial;
+    return p.found("a sum that is not cleared between heads",
+                   fmt::format("With all rows alike, each wrong head's output is its own plus {:.3g} times "
+                               "that of the head before",
+                               *share));
+  }
   std::optional<Place> narrowed;
   if (is_finite(*trial) && !p.heads_in(*trial).rounding_like())
     narrowed = follow_numbers(p, *trial).or_else([&] { return follow_columns(p, *trial); });
@@ -218,6 +240,7 @@ bool probe_rows(Prober& p) {
                              .normal(1, std::max(p.cases.shape().width, p.cases.shape().feats_width()), size);
       return p.cases.alike_rows([&](size_t col) { return row(0, col) + mean; }, false);
     });
+    p.result.holds_inexact_numbers |= trial && !trial->failed();
     if (!p.is_wrong(trial)) continue;
     if (has_norms) p.blame("norm-wrong", "rows that need no norm come out right, and others do not", *trial);
     return p.found(has_norms ? stage : "the inputs or the values",

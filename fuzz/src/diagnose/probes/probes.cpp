@@ -83,7 +83,7 @@ bool Prober::found(std::string_view stage, std::string instead) {
   result.may_be_the_range_of_exp = false;
   result.probing.stage = stage;
   result.probing.instead = std::move(instead);
-  std::erase(result.probing.right, stage);
+  std::erase_if(result.probing.right, [&](const std::string& passed) { return stage.contains(passed); });
   return true;
 }
 

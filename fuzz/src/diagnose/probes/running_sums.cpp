@@ -90,7 +90,8 @@ bool probe_sums_in(Prober& p, Dtype narrow) {
       return p.found("the running sums",
                      fmt::format("In {}, many small terms count when they come before a large one. When they "
                                  "come after it, {:.0f}% of their total is {}",
-                                 what, 100 * std::abs(lost[i]), lost[i] > 0 ? "lost" : "added by rounding"));
+                                 what, 100 * std::min(1.0, std::abs(lost[i])),
+                                 lost[i] > 0 ? "lost" : "added by rounding"));
     }
   }
   return false;
