@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 
 from cases import random_tensors
 from options import OPTION_FAULTS
-from resampler_oracle import check, compare
+from resampler_oracle import check, compare, fast
 from unusual import UNUSUAL
 from wrong import WRONG, Correct, Online
 
@@ -123,7 +123,7 @@ UNLISTED = {
     "values without signs": ({"v": np.abs}, "the values", "have lost their signs"),
     "one latent's output for the next": (
         {"heads": lambda o: o[:, np.minimum(np.arange(o.shape[1]), 5)]},
-        "which latent and head",
+        "the queries, or the rows",
         "has the weights of latent 6",
     ),
     "a sum kept between heads": (
@@ -138,7 +138,7 @@ UNLISTED = {
     ),
     "the first head's weights": (
         {"p": lambda p: p[:1] + 0 * p},
-        "which latent and head",
+        "the layout of the heads",
         "has the weights of",
     ),
     "the first head's keys": ({"k": lambda k: k[:1] + 0 * k}, "which head's keys", "other queries and keys"),
@@ -267,6 +267,7 @@ def test_probes_keep_to_the_limits_and_the_type():
         ("norm-bias-before-weight", "norm-wrong", "With latents_norm_bias switched on"),
         ("groups-divide-by-key-heads", "groups-wrong", "With key heads that differ in Wk"),
         ("latents-of-first-item", "batch-mixed", "for item 2"),
+        ("qk-norm-across-heads", "norm-wrong", "times larger in turn before their norm"),
     ],
 )
 def test_the_option_at_fault(name, mistake, words):
@@ -296,6 +297,23 @@ def test_one_narrow_step_gets_a_stage_and_narrow_numbers_throughout_do_not():
     throughout = checked(lambda *a: block()(*(x.astype(np.float32) for x in a[:6]), a[6]), "float64")
     assert one_step.mistakes == throughout.mistakes == ["narrow-precision"]
     assert one_step.stage is not None and throughout.stage is None
+
+
+def test_a_mask_that_hides_the_latents_is_not_taken_for_leaving_them_out():
+    def kernel(*arguments, mask):
+        hides_latents = not mask[-1] and mask.any()
+        return fast(*arguments, mask=mask, latents_in_keys=not hides_latents)
+
+    assert checked(kernel, block="mask").mistakes == ["mask-wrong"]
+
+
+def test_a_fault_of_later_items_is_placed_in_the_batch():
+    def kernel(latents, feats, *rest):
+        feats = feats.copy()
+        feats[1:, :2] = 0
+        return fast(latents, feats, *rest)
+
+    assert checked(kernel, block="batch").stage.startswith("the batch")
 
 
 def test_a_short_pass_says_that_it_is_short():

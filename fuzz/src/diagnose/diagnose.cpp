@@ -107,6 +107,9 @@ void add_probing(const Evidence& evidence, Diagnosis& diagnosis) {
   const auto& probes = evidence.probes;
   const bool is_accumulator = probes && probes->mistake == "narrow-accumulator";
   if (is_accumulator) diagnosis = {};
+  // A mistake that needs no option would have shown in the probes before, so it only looks like the fault.
+  if (probes && probes->needs_an_option && diagnosis.is_partial && !is_one_of(option_mistakes()))
+    diagnosis = {};
   if (!diagnosis.looser.empty() || is_one_of(rounding_mistakes())) {
     // Where all is rounded, the first probe with inexact numbers fails, and that says nothing of a stage.
     if (probes && probes->holds_inexact_numbers) diagnosis.probing = probes->probing;

@@ -66,8 +66,10 @@ bool read_in_turn(Prober& p, const std::vector<WeightsProbe>& probes, std::strin
   const bool norms_heads = p.cases.features().has(Feature::kQkNorm);
   const auto stage = [&] {
     switch (wrong->fault.kind) {
-      case WeightsFault::kOtherRow:
-        return "which latent and head a row of scores, or of the output, belongs to";
+      case WeightsFault::kOtherLatent:
+        return "the queries, or the rows of the attention's output: one latent gets another's";
+      case WeightsFault::kOtherHead:
+        return "the layout of the heads: one head gets another's queries or scores";
       case WeightsFault::kPairing:
         return "the order of the keys, or of the values";
       case WeightsFault::kScores:
@@ -160,11 +162,36 @@ bool probe_scores(Prober& p) {
   return read_in_turn(p, probes_of_scores(p.cases.shape()), "the scores and the softmax");
 }
 
+bool probe_norms_on_heads(Prober& p) {
+  if (!p.cases.features().has(Feature::kQkNorm) || read_weights(p, probes_of_scores(p.cases.shape()).front()))
+    return false;
+  const size_t width = p.cases.shape().head_width;
+  for (const auto weight : {&Case::wq, &Case::wk}) {
+    // Other probes have rows that these norms leave as they are.
+    const auto enlarge = [=](Case& c) {
+      c.*weight = tabulate((c.*weight).rows(), (c.*weight).cols(), [&](size_t i, size_t j) {
+        return (c.*weight)(i, j) * (j / width % 2 == 0 ? 4 : 16);
+      });
+    };
+    const WeightsProbe probe{"head-norms",
+                             fmt::format("the heads of {} 4 and 16 times larger in turn before their norm",
+                                         weight == &Case::wq ? "Q" : "K"),
+                             kMild, enlarge};
+    const auto wrong = read_weights(p, probe);
+    if (!wrong) continue;
+    p.blame("norm-wrong", "heads that need no norm come out right, and others do not", *wrong->trial);
+    return found(p, "the norms on Q and K", probe, *wrong);
+  }
+  p.passed("the norms on Q and K");
+  return false;
+}
+
 bool probe_mask(Prober& p) {
   if (!p.cases.features().has(Feature::kMask) || p.cases.shape().feats < 2) return false;
   for (const WeightsProbe& probe : probes_of_masks(p.cases.shape(), p.options.failed)) {
     const auto wrong = read_weights(p, probe);
     if (!wrong) continue;
+    p.result.needs_an_option = true;
     p.blame("mask-wrong", "the weights are right while every feat is visible, and wrong under some masks",
             *wrong->trial);
     return found(p, "the mask", probe, *wrong);

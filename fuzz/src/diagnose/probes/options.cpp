@@ -93,6 +93,7 @@ bool probe_options(Prober& p) {
       continue;
     }
     const std::string_view name = kTensors[one.index].name;
+    p.result.needs_an_option = true;
     p.blame(one.mistake, fmt::format("the output goes wrong with {}", one.setting), *trial);
     if (one.are_alike && has_values(*trial) && before->accepts(trial->reply.output)) {
       p.result.failed = trial;

@@ -65,6 +65,7 @@ bool probe_rows(Prober& p);
 bool probe_wv_and_wo(Prober& p);
 bool probe_equal_weights(Prober& p);
 bool probe_mild_scores(Prober& p);
+bool probe_norms_on_heads(Prober& p);
 bool probe_scores(Prober& p);
 bool probe_wq_and_wk(Prober& p);
 bool probe_magnitudes(Prober& p);

@@ -10,6 +10,14 @@ double loudness(const Trial& trial) {
   return has_values(trial) ? Reading::of_attention(trial, 1).loudness() : HUGE_VAL;
 }
 
+/// In a probe whose items are all alike.
+bool spares_the_first_item(const Trial& failed) {
+  if (!has_values(failed)) return false;
+  const Reading reading = Reading::of_attention(failed, 1);
+  const auto is_in_the_first = [&](Entry e) { return e.row < failed.shape.latents; };
+  return reading.is_clear() && std::ranges::none_of(reading.wrong_entries(), is_in_the_first);
+}
+
 /// Where every probe passes, the failing case itself is taken apart.
 bool take_apart(Prober& p) {
   const Trial* failed = p.options.failed;
@@ -164,19 +172,23 @@ std::string part_at_fault(Prober& p, size_t index, const Trial& failed) {
 
 ProbeResult probe(const Case& like, const Contract& contract, const ProbeOptions& options) {
   Prober prober(like, contract, options);
-  const std::vector in_order{probe_residual,   probe_running_sums,  probe_values, probe_rows,
-                             probe_wv_and_wo,  probe_equal_weights, probe_scores, probe_wq_and_wk,
-                             probe_magnitudes, probe_options,       probe_mask,   take_apart};
-  // At a model's shape there is time, or room on disk, for only a few, so the most telling come first.
-  const std::vector by_worth{probe_residual,     probe_values,    probe_equal_weights, probe_mild_scores,
-                             probe_wv_and_wo,    probe_wq_and_wk, probe_options,       probe_mask,
-                             probe_running_sums, probe_rows,      probe_scores,        probe_magnitudes,
+  const std::vector in_order{probe_residual,  probe_running_sums,  probe_values,         probe_rows,
+                             probe_wv_and_wo, probe_equal_weights, probe_norms_on_heads, probe_scores,
+                             probe_wq_and_wk, probe_magnitudes,    probe_options,        probe_mask,
                              take_apart};
+  // At a model's shape there is time, or room on disk, for only a few, so the most telling come first.
+  const std::vector by_worth{probe_residual,       probe_values,       probe_equal_weights, probe_mild_scores,
+                             probe_norms_on_heads, probe_wv_and_wo,    probe_wq_and_wk,     probe_options,
+                             probe_mask,           probe_running_sums, probe_rows,          probe_scores,
+                             probe_magnitudes,     take_apart};
   constexpr double kDearWork = 5e8;
   for (const auto step : work(like.shape()) > kDearWork ? by_worth : in_order) {
     if (step(prober)) break;
   }
-  return std::move(prober.result);
+  ProbeResult& result = prober.result;
+  if (result.failed && !result.needs_an_option && spares_the_first_item(*result.failed))
+    result.probing.stage = "the batch, since only later items are wrong; in them, " + result.probing.stage;
+  return std::move(result);
 }
 
 }  // namespace resampler

@@ -20,6 +20,7 @@ struct ProbeResult {
   Probing probing;
   std::shared_ptr<const Trial> failed = {};    ///< The probe that showed the fault.
   std::string mistake = {}, explanation = {};  ///< If that probe shows a named mistake by itself.
+  bool needs_an_option = false;                ///< Every stage was right while the options were neutral.
   bool holds_inexact_numbers = false;  ///< Rows with every digit in use came through the values unharmed.
   bool may_be_the_range_of_exp =
       true;  ///< False if the fault showed in a probe where no row's scores are all high or all low.

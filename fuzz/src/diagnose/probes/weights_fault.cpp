@@ -76,8 +76,10 @@ class Accounts {
   Account other_row() const {
     for (size_t other = 0; other < t_.truth.rows(); ++other) {
       if (other != row_ && t_.all_agree(all_, [&](Entry e) { return t_.truth(other, e.col); }))
-        return {{WeightsFault::kOtherRow, fmt::format("{} has the weights of {}{}", place(t_.rows, row_),
-                                                      place(t_.rows, other), also())}};
+        return {
+            {other / shape_.latents == row_ / shape_.latents ? WeightsFault::kOtherLatent
+                                                             : WeightsFault::kOtherHead,
+             fmt::format("{} has the weights of {}{}", place(t_.rows, row_), place(t_.rows, other), also())}};
     }
     return {};
   }
