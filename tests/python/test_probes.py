@@ -69,7 +69,7 @@ UNLISTED = {
         "the scores",
         "+0.05 for each step along the keys",
     ),
-    "the top four keys": ({"s": top_four}, "the scores or the softmax", "only the 4 keys with the highest"),
+    "the top four keys": ({"s": top_four}, "the scores or the softmax", "highest scores, 4 of them"),
     "weights one key late": (
         {"p": lambda p: np.roll(p, 1, 2)},
         "the order of the keys",
@@ -130,6 +130,17 @@ UNLISTED = {
         {"heads": lambda o: o.cumsum(0)},
         "a sum that is not cleared between",
         "plus 1 times",
+    ),
+    "a halved output": ({"attention": lambda a: a / 2}, "a constant factor", "0.5 times the true one"),
+    "a key of zeros": (
+        {"s": lambda s: np.pad(s, ((0, 0), (0, 0), (0, 1))), "p": lambda p: p[..., :-1]},
+        "which keys get weight",
+        "as padding would",
+    ),
+    "small weights skipped": (
+        {"p": lambda p: p * (p > 1e-3)},
+        "the values, or their weighted sum",
+        "their values are lost",
     ),
     "a floor under exp": (
         {"s": lambda s: np.maximum(s, s.max(2, keepdims=True) - 8)},

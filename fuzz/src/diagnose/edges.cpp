@@ -68,7 +68,11 @@ class Resizing {
         wanted > here ? allowed_between(size, wanted + 1, here) : allowed_between(size, wanted - 1, here);
     constexpr double kMostWorkToGrowTo = 5e7;  // Arbitrary.
     if (!target || (*target > here && work(with(size, *target).value()) > kMostWorkToGrowTo)) return 0;
-    return adopt_if_it_fails(with(size, *target).value()) == kPasses && *target < here ? *target : 0;
+    const Result tried = adopt_if_it_fails(with(size, *target).value());
+    // Room for the probes is worth a fainter failure.
+    if (*target > here && last_ && has_wrong_values(last_->symptom()) && has_wrong_values(failed_.symptom()))
+      result.roomy = last_;
+    return tried == kPasses && *target < here ? *target : 0;
   }
 
   /// `passes` is a smaller size that passed before, or 0. `lowest` is the least at which any case has failed.

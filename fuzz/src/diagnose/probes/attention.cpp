@@ -80,7 +80,8 @@ bool read_in_turn(Prober& p, const std::vector<WeightsProbe>& probes, std::strin
         return "the softmax";
     }
   };
-  found(p, stage(), *shown, *wrong, follow_to_q_and_k(p, *shown, *wrong));
+  found(p, stage(), *shown, *wrong,
+        follow_lost_values(*wrong).or_else([&] { return follow_to_q_and_k(p, *shown, *wrong); }));
   p.result.may_be_the_range_of_exp = shown->scores.is_level;
   return true;
 }
@@ -151,7 +152,10 @@ bool probe_equal_weights(Prober& p) {
     }
   };
   return found(p, stage(), equal, *wrong,
-               follow_lost_key(p, *wrong).or_else([&] { return follow_excess(p, *wrong); }));
+               follow_lost_values(*wrong)
+                   .or_else([&] { return follow_lost_key(p, *wrong); })
+                   .or_else([&] { return follow_excess(p, *wrong); })
+                   .or_else([&] { return follow_factor(p, *wrong); }));
 }
 
 bool probe_mild_scores(Prober& p) {

@@ -74,20 +74,27 @@ std::optional<FollowUp> difference_between_columns(Prober& p, const WeightsProbe
 
 }  // namespace
 
+std::optional<FollowUp> follow_lost_values(const WrongWeights& wrong) {
+  if (wrong.cuts.empty()) return {};
+  const size_t row = wrong.fault.row;
+  const Reading& table = wrong.table;
+  const std::vector<size_t> cols = index_range(0, table.got.cols());
+  const auto is_gone = [&](size_t col) {
+    return std::abs(table.got(row, col)) <= 0.01 * table.truth(row, col);
+  };
+  const auto is_right_or_gone = [&](size_t col) { return !table.is_wrong({row, col}) || is_gone(col); };
+  const double total = std::ranges::fold_left(table.got.row(row), 0.0, std::plus());
+  const double allowed = std::ranges::fold_left(table.slack.row(row), 0.0, std::plus());
+  if (total < 0.01 || !(1 - total > allowed) || !std::ranges::all_of(cols, is_right_or_gone)) return {};
+  return {{"the values, or their weighted sum",
+           "The other keys' weights are right, so these count in the softmax, but their values are lost"}};
+}
+
 std::optional<FollowUp> follow_lost_key(Prober& p, const WrongWeights& wrong) {
   if (!wrong.fault.lost_key) return {};
   const size_t key = *wrong.fault.lost_key;
   const Shape& shape = p.cases.shape();
   const size_t row = wrong.fault.row;
-  const auto is_right_or_gone = [&](size_t col) {
-    return !wrong.table.is_wrong({row, col}) ||
-           std::abs(wrong.table.got(row, col)) <= wrong.table.slack(row, col);
-  };
-  const double total = std::ranges::fold_left(wrong.table.got.row(row), 0.0, std::plus());
-  const double allowed = std::ranges::fold_left(wrong.table.slack.row(row), 0.0, std::plus());
-  if (1 - total > allowed && std::ranges::all_of(index_range(0, wrong.table.got.cols()), is_right_or_gone))
-    return {{"the values, or their weighted sum",
-             "The other keys' weights are right, so these count in the softmax, but their values are lost"}};
   const auto needle =
       read_weights(p, {"needle", "", Scores::one_on_top(key, std::log(real(shape.keys())) + 6)});
   if (!needle || needle->cuts.empty()) return {};
@@ -124,6 +131,32 @@ std::optional<FollowUp> follow_excess(Prober& p, const WrongWeights& wrong) {
                          place(table.rows, other))}};
   }
   return {};
+}
+
+std::optional<FollowUp> follow_factor(Prober& p, const WrongWeights& wrong) {
+  if (wrong.cuts.empty()) return {};
+  const size_t row = wrong.fault.row;
+  const auto factor_in = [&](const WrongWeights& weights) {
+    return weights.table.gain(
+        collect(index_range(0, weights.table.got.cols()), [&](size_t col) { return Entry{row, col}; }));
+  };
+  const auto factor = factor_in(wrong);
+  if (!factor || *factor == 0) return {};
+  const auto uneven = read_weights(p, {"scores", "", {2}});
+  const auto other = uneven && !uneven->cuts.empty() ? factor_in(*uneven) : std::nullopt;
+  if (other && wrong.table.is_clear() && std::abs(*other - *factor) < std::abs(1 - *factor) / 50) {
+    return {{p.cases.features().norms_inputs()
+                 ? "a constant factor in the inputs' norms, the values or the output projection"
+                 : "a constant factor in the values or the output projection",
+             "The factor is the same with uneven scores, so it is hardly the softmax's"}};
+  }
+  // A key of zeros has the score 0, so it takes everything once the others are far below that.
+  const auto low = read_weights(p, {"scores-low", "", {-12, Scores::kScrambled, true}});
+  if (!low || low->cuts.empty() ||
+      std::ranges::fold_left(low->table.got.row(row), 0.0, std::plus()) > std::min(0.1, *factor / 4))
+    return {};
+  return {{"which keys get weight: there are more, with values of zero",
+           "They take nearly all of it when the true scores are near -12, as padding would"}};
 }
 
 std::optional<FollowUp> follow_to_q_and_k(Prober& p, const WeightsProbe& probe, const WrongWeights& wrong) {

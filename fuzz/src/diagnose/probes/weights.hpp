@@ -75,6 +75,10 @@ struct FollowUp {
   std::string reason;
 };
 
+/// If the keys that are left do not make up for the lost ones.
+std::optional<FollowUp> follow_lost_values(const WrongWeights& wrong);
+/// One factor on equal weights may be a constant, or the share that further keys leave.
+std::optional<FollowUp> follow_factor(Prober& p, const WrongWeights& wrong);
 /// A key that seems to get no weight may have lost its value instead.
 std::optional<FollowUp> follow_lost_key(Prober& p, const WrongWeights& wrong);
 /// Weights that seem too large may be those of two rows, added up.

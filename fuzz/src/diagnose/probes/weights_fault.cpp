@@ -49,10 +49,12 @@ class Accounts {
     const auto weight = [&](Entry e) { return truth(e); };
     const double lightest_kept = truth(std::ranges::min(kept, {}, weight));
     if (truth(std::ranges::max(lost, {}, weight)) > 0.999 * lightest_kept) return account;
-    return {{WeightsFault::kUnknown,
-             fmt::format("only the {} keys with the highest scores get weight for {}, down to a true weight "
-                         "of {:.2g}{}{}",
-                         kept.size(), place(t_.rows, row_), lightest_kept, sum(), also())}};
+    return {
+        {WeightsFault::kUnknown,
+         fmt::format(
+             "only the keys with the highest scores, {} of them, get weight for {}, down to a true weight "
+             "of {:.2g}{}{}",
+             kept.size(), place(t_.rows, row_), lightest_kept, sum(), also())}};
   }
 
   Account one_factor() const {
@@ -62,7 +64,9 @@ class Accounts {
     const double extra = real(shape_.keys()) * (1 / *gain - 1);
     const bool is_flat =
         t_.all_agree(all_, [&](Entry e) { return *gain * real(length(e)) / real(shape_.keys()); });
-    const bool is_whole = std::abs(extra) > 0.5 && std::abs(extra - std::round(extra)) < 0.05;
+    // A half or a third is more likely a factor of its own.
+    const bool is_simple = std::abs(1 / *gain - std::round(1 / *gain)) < 0.01 && *gain < 0.6;
+    const bool is_whole = !is_simple && std::abs(extra) > 0.5 && std::abs(extra - std::round(extra)) < 0.05;
     const std::string reason =
         !is_flat || !is_whole
             ? ""
