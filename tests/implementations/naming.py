@@ -56,13 +56,12 @@ def dtype_of(mode):
 BY_STAGE = {
     "input norm": {"norm-wrong"},
     "q/k norm": {"norm-wrong"},
-    "scores": {"scale"},
-    "softmax": {"online-softmax", "split-merge"},
+    "keys attended": {"padding-attended"},
+    "heads layout": {"heads-reshaped"},
     "mask": {"mask-wrong"},
-    "residual": {"residual-wrong", "positions-wrong"},
+    "residual": {"residual-wrong"},
     "bias": {"bias-wrong"},
     "positions": {"positions-wrong"},
     "groups": {"groups-wrong"},
     "batch": {"batch-mixed"},
-    "accumulation": {"narrow-accumulator", "narrow-precision"},
 }

@@ -186,16 +186,21 @@ def score_unlisted(job):
     REPORTS.mkdir(parents=True, exist_ok=True)
     (REPORTS / f"{7 * list(UNLISTED).index(name) % len(UNLISTED) + 1:02}.txt").write_text(str(report))
     misnamed = not set(report.mistakes) <= BY_STAGE.get(fault.stage, set())
-    return {"job": job, "caught": report.verdict == "fail", "stage": report.stage, "misnamed": misnamed}
+    return {
+        "job": job,
+        "caught": report.verdict == "fail",
+        "placed": bool(report.stage or report.mistakes),
+        "misnamed": misnamed,
+    }
 
 
 def report_unlisted(results):
     rows = {
         "caught": lambda rs: share(rs, lambda r: r["caught"]),
-        "given a stage": lambda rs: share(rs, lambda r: r["stage"] is not None),
+        "given a stage or a name": lambda rs: share(rs, lambda r: r["placed"]),
         "given a wrong name": lambda rs: share(rs, lambda r: r["misnamed"]),
     }
-    print_table(f"{len(UNLISTED)} faults outside the catalogue", results, rows, MODES[1:])
+    print_table(f"{len(UNLISTED)} faults from no list", results, rows, MODES[1:])
     faults = [r for r in results if not r["caught"] or r["misnamed"]]
     for fault in faults:
         print("fault:", fault)

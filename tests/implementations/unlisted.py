@@ -1,565 +1,649 @@
 """A correct resampler block and 30 variants with one bug each. The labels are model-labelled."""
 
-import copy
+from dataclasses import dataclass
+from functools import reduce
 
 import ml_dtypes
 import numpy as np
 
 
+@dataclass(frozen=True)
+class Options:
+    """The head count and the keyword options of one call."""
+
+    num_heads: int
+    mask: np.ndarray | None = None
+    bq: np.ndarray | None = None
+    bk: np.ndarray | None = None
+    bv: np.ndarray | None = None
+    bo: np.ndarray | None = None
+    latents_norm_weight: np.ndarray | None = None
+    latents_norm_bias: np.ndarray | None = None
+    feats_norm_weight: np.ndarray | None = None
+    feats_norm_bias: np.ndarray | None = None
+    q_norm_weight: np.ndarray | None = None
+    q_norm_bias: np.ndarray | None = None
+    k_norm_weight: np.ndarray | None = None
+    k_norm_bias: np.ndarray | None = None
+    latents_pos: np.ndarray | None = None
+    feats_pos: np.ndarray | None = None
+    norm: str = "layer"
+    eps: float = 1e-5
+    scale: float | None = None
+    residual: bool = True
+    latents_in_keys: bool = True
+
+
 def tiles(length, size):
-    """Return the slices that cover range(length) in steps of size."""
+    """Slices of at most `size` that cover range(length)."""
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
 
 
-def round_up(length, size):
-    """Return the least multiple of size that is at least length."""
-    return -(-length // size) * size
+def finite_or_zero(x):
+    return np.where(np.isfinite(x), x, 0)
 
 
 class Correct:
-    """The block with every option. Steps see (item, row, channel) or (item, head, row, channel) arrays.
+    """The block with every option.
 
-    The arithmetic follows the arguments' type. bfloat16 arrives as float32, so it has to be named:
-    Correct("bfloat16"), or the class's dtype.
+    Rows are (batch, rows, width) and heads are (batch, heads, rows, head width). Correct() takes its type
+    from the latents; bfloat16 arrives as float32, so it has to be named: Correct("bfloat16").
     """
 
-    dtype = "float32"
+    dtype = None
     block = None
     stage = None
+    also = None
 
     def __init__(self, dtype=None):
-        if dtype is not None:
-            self.dtype = dtype
+        self.dtype = dtype or self.dtype
 
     def __call__(self, latents, feats, Wq, Wk, Wv, Wo, num_heads, **options):
-        run = copy.copy(self)  # holds the state of this call
-        given = latents.dtype
-        run.stored = ml_dtypes.bfloat16 if self.dtype == "bfloat16" else given
-        run.wide = np.float64 if given == np.float64 else np.float32
-        run.options = {key: value for key, value in options.items() if value is not None}
-        run.heads, run.head_width = num_heads, Wq.shape[1] // num_heads
-        run.n_latents, run.width = latents.shape[-2:]
-        run.n_feats = feats.shape[-2]
+        if self.dtype is None:
+            typed = type(self)(np.asarray(latents).dtype.name)
+            return typed(latents, feats, Wq, Wk, Wv, Wo, num_heads, **options)
+        given = {key: self.load_option(key, value) for key, value in options.items() if value is not None}
+        latents, feats, Wq, Wk, Wv, Wo = map(self.load, (latents, feats, Wq, Wk, Wv, Wo))
         batched = feats.ndim == 3
-        arrays = (latents, feats if batched else feats[None], Wq, Wk, Wv, Wo)
-        latents, feats, *weights = (np.asarray(array, run.wide) for array in arrays)
-        latents = np.broadcast_to(latents, (len(feats), run.n_latents, run.width))
+        if not batched:
+            feats = feats[None]
+        latents = np.broadcast_to(latents, (len(feats), *latents.shape[-2:]))
         with np.errstate(all="ignore"):
-            out = run.forward(latents, feats, *weights).astype(given)
+            out = self.forward(latents, feats, Wq, Wk, Wv, Wo, Options(int(num_heads), **given))
+            out = out.astype("float32" if self.dtype == "bfloat16" else self.dtype)
         return out if batched else out[0]
 
-    def forward(self, latents, feats, Wq, Wk, Wv, Wo):
-        x, c = self.norm(latents, "latents"), self.norm(feats, "feats")
-        placed_x, placed_c = self.add_positions(x, "latents"), self.add_positions(c, "feats")
-        q = self.norm(self.split_heads(self.queries(placed_x, Wq)), "q")
-        k = self.norm(self.split_heads(self.keys(self.context(placed_c, placed_x), Wk)), "k")
-        v = self.split_heads(self.values(self.context(c, x), Wv))
-        k, v = self.share_heads(k, "k"), self.share_heads(v, "v")
-        scores = np.where(self.visible(k.shape[-2]), self.scores(q, k), -np.inf)
-        merged = self.merge_heads(self.store(self.attend(scores, v)))
-        return self.store(self.add_residual(self.output(merged, Wo), latents))
+    def forward(self, latents, feats, Wq, Wk, Wv, Wo, o):
+        width = Wq.shape[1] // o.num_heads
+        x = self.norm_input(latents, o.latents_norm_weight, o.latents_norm_bias, o)
+        c = self.norm_input(feats, o.feats_norm_weight, o.feats_norm_bias, o)
+        q = self.project_q(self.add(x, o.latents_pos), Wq, o)
+        k = self.project_k(self.key_rows(c, x, o), Wk, o)
+        v = self.project_v(self.value_rows(c, x, o), Wv, o)
+        q, k, v = (self.split_heads(rows, width) for rows in (q, k, v))
+        q, k = self.norm_q(q, o), self.norm_k(k, o)
+        k, v = self.expand_k(k, o), self.expand_v(v, o)
+        scores = self.hide(self.scores(q, k, o), feats.shape[1], o)
+        heads = self.store(self.attend(scores, v))
+        out = self.project_out(self.merge_heads(heads), Wo, o)
+        return self.add(out, self.skip(latents, x, width, o)) if o.residual else out
+
+    # Types
+
+    def load(self, x):
+        return np.asarray(x, np.float64 if self.dtype == "float64" else np.float32)
+
+    def load_option(self, key, value):
+        if key == "mask":
+            return np.asarray(value, bool)
+        if key in ("eps", "scale"):
+            return float(value)
+        return self.load(value) if np.ndim(value) else value
 
     def store(self, x):
-        """Round to the type that intermediates are stored in."""
-        return x.astype(self.stored, copy=False).astype(self.wide, copy=False)
+        """Round to the storage type, and keep the result in the type that sums use."""
+        return self.load(x.astype(ml_dtypes.bfloat16 if self.dtype == "bfloat16" else self.dtype, copy=False))
 
-    def array(self, key):
-        """Return an option's array, or None."""
-        return np.asarray(self.options[key], self.wide) if key in self.options else None
+    def add(self, x, term):
+        return x if term is None else self.store(x + term)
 
-    def add_option(self, x, key):
-        return x + self.array(key) if key in self.options else x
+    def linear(self, rows, weight, bias):
+        out = rows @ weight
+        return self.store(out if bias is None else out + bias)
 
-    def norm(self, x, name):
-        weight = self.array(f"{name}_norm_weight")
-        if weight is None:
-            return x
-        mean = 0 if self.options.get("norm") == "rms" else x.mean(-1, keepdims=True)
-        eps = self.wide(self.options.get("eps", 1e-5))
-        unit = (x - mean) / np.sqrt(self.variance(x, mean, name) + eps)
-        return self.store(self.add_option(unit * weight, f"{name}_norm_bias"))
+    # Norms
 
-    def variance(self, x, mean, name):
-        return np.square(x - mean).mean(-1, keepdims=True)
+    def centre(self, x, o):
+        return x if o.norm == "rms" else x - x.mean(-1, keepdims=True)
 
-    def add_positions(self, x, name):
-        return self.store(self.add_option(x, f"{name}_pos"))
+    def standardise(self, x, o):
+        x = self.centre(x, o)
+        return x / np.sqrt((x * x).mean(-1, keepdims=True) + o.eps)
 
-    def context(self, c, x):
-        return np.concatenate([c, x], axis=1) if self.options.get("latents_in_keys", True) else c
+    def affine(self, x, weight, bias):
+        return self.store(x * weight if bias is None else x * weight + bias)
 
-    def linear(self, x, weight, bias):
-        return self.store(self.add_option(x @ weight, bias))
+    def norm_input(self, x, weight, bias, o):
+        return x if weight is None else self.affine(self.standardise(x, o), weight, bias)
 
-    def queries(self, x, Wq):
-        return self.linear(x, Wq, "bq")
+    def norm_heads(self, x, weight, bias, o):
+        return x if weight is None else self.affine(self.standardise(x, o), weight, bias)
 
-    def keys(self, context, Wk):
-        return self.linear(context, Wk, "bk")
+    def norm_q(self, q, o):
+        return self.norm_heads(q, o.q_norm_weight, o.q_norm_bias, o)
 
-    def values(self, context, Wv):
-        return self.linear(context, Wv, "bv")
+    def norm_k(self, k, o):
+        return self.norm_heads(k, o.k_norm_weight, o.k_norm_bias, o)
 
-    def split_heads(self, x):
-        items, rows, channels = x.shape
-        return x.reshape(items, rows, channels // self.head_width, self.head_width).swapaxes(1, 2)
+    # Projections
 
-    def share_heads(self, x, name):
-        """Give each query head its group's keys or values."""
-        return np.repeat(x, self.heads // x.shape[1], axis=1)
+    def join(self, c, x, o):
+        return np.concatenate([c, x], axis=1) if o.latents_in_keys else c
 
-    def scale(self):
-        return self.wide(self.options.get("scale", self.head_width**-0.5))
+    def key_rows(self, c, x, o):
+        return self.join(self.add(c, o.feats_pos), self.add(x, o.latents_pos), o)
 
-    def scores(self, q, k):
-        return (q @ k.swapaxes(-1, -2)) * self.scale()
+    def value_rows(self, c, x, o):
+        return self.join(c, x, o)
 
-    def feats_mask(self):
-        """Return (1 or items, n_feats) booleans."""
-        return np.atleast_2d(np.asarray(self.options.get("mask", np.ones(self.n_feats)), bool))
+    def project_q(self, rows, Wq, o):
+        return self.linear(rows, Wq, o.bq)
 
-    def visible(self, n_keys):
-        """Return booleans that broadcast against the scores."""
-        mask = np.pad(self.feats_mask(), ((0, 0), (0, n_keys - self.n_feats)), constant_values=True)
-        return mask[:, None, None, :]
+    def project_k(self, rows, Wk, o):
+        return self.linear(rows, Wk, o.bk)
 
-    def row_max(self, scores):
-        """Return each row's maximum, finite even if the whole row is hidden."""
-        return scores.max(-1, keepdims=True, initial=np.finfo(self.wide).min)
+    def project_v(self, rows, Wv, o):
+        return self.linear(rows, Wv, o.bv)
 
-    def exp(self, x):
-        return np.exp(x)
+    def project_out(self, rows, Wo, o):
+        return self.linear(rows, Wo, o.bo)
 
-    def attend(self, scores, v):
-        weights = self.store(self.exp(scores - self.row_max(scores)))
-        return self.weighted_sum(weights, v) / weights.sum(-1, keepdims=True)
+    def skip(self, latents, normed, width, o):
+        """What the residual adds."""
+        return latents
 
-    def weighted_sum(self, weights, v):
-        return weights @ v
+    # Heads
 
-    def merge_heads(self, x):
-        items, heads, rows, channels = x.shape
-        return x.swapaxes(1, 2).reshape(items, rows, heads * channels)
+    def split_heads(self, rows, width):
+        return rows.reshape(*rows.shape[:2], rows.shape[2] // width, width).swapaxes(1, 2)
 
-    def output(self, merged, Wo):
-        return self.linear(merged, Wo, "bo")
+    def merge_heads(self, heads):
+        batch, count, rows, width = heads.shape
+        return heads.swapaxes(1, 2).reshape(batch, rows, count * width)
 
-    def add_residual(self, out, latents):
-        return out + latents if self.options.get("residual", True) else out
+    def expand_k(self, k, o):
+        return np.repeat(k, o.num_heads // k.shape[1], axis=1)
 
+    def expand_v(self, v, o):
+        return np.repeat(v, o.num_heads // v.shape[1], axis=1)
 
-# Bugs in the plain block.
+    # Attention
 
+    def scale(self, width, o):
+        return width**-0.5 if o.scale is None else o.scale
 
-class KeyPeakWraps(Correct):
-    """A key row's largest entry changes sign if it is positive, as +128 does when cast to int8."""
+    def scores(self, q, k, o):
+        return (q @ k.swapaxes(-1, -2)) * self.scale(q.shape[-1], o)
 
-    dtype = "float32"
-    block = None
-    stage = "q/k projection"
+    def read_mask(self, mask):
+        """The visible feats, as (batch or 1, n_feats)."""
+        return mask
 
-    def keys(self, context, Wk):
-        k = super().keys(context, Wk)
-        return np.where(k == np.abs(k).max(-1, keepdims=True), -k, k)
+    def hide(self, scores, n_feats, o):
+        if o.mask is None:
+            return scores
+        visible = self.read_mask(np.atleast_2d(o.mask))
+        visible = np.pad(visible, ((0, 0), (0, scores.shape[-1] - n_feats)), constant_values=True)
+        return np.where(visible[:, None, None, :], scores, -np.inf)
 
+    def shift(self, scores):
+        return finite_or_zero(scores.max(-1, keepdims=True, initial=-np.inf))
 
-class StaleWeightBuffer(Correct):
-    """Past width 64, the last 32-row slice of Wq is never loaded and its double buffer's old one is used."""
+    def weights(self, shifted):
+        return self.store(np.exp(shifted))
 
-    dtype = "float64"
-    block = None
-    stage = "q/k projection"
+    def normalise(self, weighted, total):
+        return weighted / np.where(total == 0, 1, total)
 
-    def queries(self, x, Wq):
-        if len(Wq) > 64:
-            last = tiles(len(Wq), 32)[-1]
-            Wq = np.concatenate([Wq[: last.start], Wq[last.start - 64 : last.stop - 64]])
-        return super().queries(x, Wq)
+    def partial(self, scores, v):
+        """Attention over these keys alone, and the log of its sum of exponentials."""
+        shift = self.shift(scores)
+        weights = self.weights(scores - shift)
+        total = weights.sum(-1, keepdims=True)
+        return self.normalise(weights @ v, total), shift + np.log(total)
 
-
-class QueryFragmentNotAdvanced(Correct):
-    """Past head width 64, every 64-channel slice of a key is multiplied by the query's first slice."""
-
-    dtype = "bfloat16"
-    block = None
-    stage = "scores"
-
-    def scores(self, q, k):
-        return super().scores(q[..., np.arange(self.head_width) % 64], k)
-
-
-class WrongShuffleInDot(Correct):
-    """The horizontal sum of the 8-lane dot product takes lane 5 twice and lane 7 never."""
-
-    dtype = "float32"
-    block = None
-    stage = "scores"
-
-    def scores(self, q, k):
-        counts = np.array([1, 1, 1, 1, 1, 2, 1, 0], self.wide)
-        vectorised = self.head_width // 8 * 8  # the scalar tail is right
-        q = q.copy()
-        q[..., :vectorised] *= np.resize(counts, vectorised)
-        return super().scores(q, k)
-
-
-class LazyRescaleMovesMax(Correct):
-    """Over 128-key tiles, a rise of the maximum below 2 skips the rescale but still moves the maximum."""
-
-    dtype = "float16"
-    block = None
-    stage = "softmax"
+    def partials(self, scores, v, size):
+        return [self.partial(scores[..., keys], v[:, :, keys]) for keys in tiles(v.shape[2], size)]
 
     def attend(self, scores, v):
-        peak = self.row_max(scores[..., :128])
-        total = summed = 0
-        for tile in tiles(scores.shape[-1], 128):
-            new_peak = np.maximum(peak, self.row_max(scores[..., tile]))
-            rescale = np.where(new_peak - peak < 2, 1, self.exp(peak - new_peak))
-            weights = self.store(self.exp(scores[..., tile] - new_peak))
-            total = total * rescale + weights.sum(-1, keepdims=True)
-            summed = summed * rescale + self.weighted_sum(weights, v[..., tile, :])
-            peak = new_peak
-        return summed / total
+        return self.partial(scores, v)[0]
 
 
-class ExpRemainderOffByOne(Correct):
-    """The fast exp truncates for its power of two but rounds for its remainder, doubling some weights."""
-
-    dtype = "float32"
-    block = None
-    stage = "softmax"
-
-    def exp(self, x):
-        power = np.maximum(x * self.wide(np.log2(np.e)), -2000)
-        return np.exp2(np.trunc(power)) * np.exp2(power - np.rint(power))
-
-
-class SplitMergeMixesBases(Correct):
-    """Past 512 keys, splits store their log-sum-exp in base 2 and the merge reads it in base e."""
-
-    dtype = "float32"
-    block = None
-    stage = "softmax"
-
-    def attend(self, scores, v):
-        parts, logs = [], []
-        for tile in tiles(scores.shape[-1], 512):
-            part = scores[..., tile]
-            peak = self.row_max(part)
-            parts.append(super().attend(part, v[..., tile, :]))
-            logs.append(peak + np.log(self.exp(part - peak).sum(-1, keepdims=True)))
-        shares = np.exp((np.stack(logs) - np.max(logs, axis=0)) * self.wide(np.log2(np.e)))
-        return (shares * np.stack(parts)).sum(0) / shares.sum(0)
-
-
-class LastKeyTileOverlaps(Correct):
-    """Past 96 keys, a partial last tile is moved back into bounds and the keys it overlaps count twice."""
-
-    dtype = "float32"
-    block = None
-    stage = "keys attended"
-
-    def attend(self, scores, v):
-        n_keys = scores.shape[-1]
-        if n_keys > 96 and n_keys % 96:
-            order = np.r_[: n_keys // 96 * 96, n_keys - 96 : n_keys]
-            scores, v = scores[..., order], v[..., order, :]
-        return super().attend(scores, v)
-
-
-class LatentChunksIsolated(Correct):
-    """Latents are run in chunks of 48, and each sees the feats and only the latents of its own chunk."""
+class EpsOutsideRoot(Correct):
+    """The input norms divide by the standard deviation plus eps, not by the root of variance plus eps."""
 
     dtype = "float64"
-    block = None
-    stage = "keys attended"
-
-    def visible(self, n_keys):
-        latent = np.arange(n_keys) - self.n_feats
-        same_chunk = np.arange(self.n_latents)[:, None] // 48 == latent // 48
-        return super().visible(n_keys) & ((latent < 0) | same_chunk)
-
-
-class ZeroRowsTakenForPadding(Correct):
-    """A feat that is all zeros is taken for padding and left out of the keys."""
-
-    dtype = "float32"
-    block = None
-    stage = "keys attended"
-
-    def forward(self, latents, feats, *weights):
-        self.nonzero = feats.any(-1)
-        return super().forward(latents, feats, *weights)
-
-    def feats_mask(self):
-        return super().feats_mask() & self.nonzero
-
-
-class OddValueRowFromPair(Correct):
-    """Value rows are packed in pairs, and an unpaired last key gets the value of the key before it."""
-
-    dtype = "bfloat16"
-    block = None
-    stage = "values"
-
-    def values(self, context, Wv):
-        v = super().values(context, Wv)
-        if v.shape[1] > 1 and v.shape[1] % 2:
-            v[:, -1] = v[:, -2]
-        return v
-
-
-class ValueRangeFromFirstHead(Correct):
-    """The value cache measures its range on head 0 alone, and the other heads saturate at that range."""
-
-    dtype = "float32"
-    block = None
-    stage = "values"
-
-    def values(self, context, Wv):
-        v = super().values(context, Wv)
-        limit = np.abs(v[..., : self.head_width]).max((1, 2), keepdims=True, initial=0)
-        return np.clip(v, -limit, limit)
-
-
-class PaddedHeadsSlicedLate(Correct):
-    """Heads are padded to a multiple of 8 channels, and the padding is cut off after they are joined."""
-
-    dtype = "float16"
-    block = None
-    stage = "heads layout"
-
-    def merge_heads(self, x):
-        padded = np.pad(x, ((0, 0), (0, 0), (0, 0), (0, -self.head_width % 8)))
-        return super().merge_heads(padded)[..., : self.heads * self.head_width]
-
-
-class HeadsGatheredByWorker(Correct):
-    """Heads are dealt in turn to 8 workers and joined worker by worker, which reorders them past 8 heads."""
-
-    dtype = "float32"
-    block = None
-    stage = "heads layout"
-
-    def merge_heads(self, x):
-        return super().merge_heads(x[:, np.argsort(np.arange(self.heads) % 8, kind="stable")])
-
-
-class OutputTileNotCleared(Correct):
-    """The output product's 64-row scratch tile is cleared once, so later tiles add to the earlier ones."""
-
-    dtype = "float32"
-    block = None
-    stage = "output projection"
-
-    def output(self, merged, Wo):
-        out = merged @ Wo
-        for tile in tiles(self.n_latents, 64)[1:]:
-            out[:, tile] += out[:, tile.start - 64 : tile.stop - 64]
-        return self.store(self.add_option(out, "bo"))
-
-
-class EdgePanelStride(Correct):
-    """Wo is packed in 12-column panels, and a narrower last one is written tight but read with stride 12."""
-
-    dtype = "float64"
-    block = None
-    stage = "output projection"
-
-    def output(self, merged, Wo):
-        rows, edge = len(Wo), Wo.shape[1] % 12
-        if edge:
-            panel = np.pad(Wo[:, -edge:].ravel(), (0, rows * (12 - edge))).reshape(rows, 12)
-            Wo = np.concatenate([Wo[:, :-edge], panel[:, :edge]], axis=1)
-        return super().output(merged, Wo)
-
-
-class ResidualTailOverlaps(Correct):
-    """The in-place residual ends a row with an overlapping 16-wide vector, adding the overlap twice."""
-
-    dtype = "bfloat16"
-    block = None
-    stage = "residual"
-
-    def add_residual(self, out, latents):
-        counts = np.ones(self.width, self.wide)
-        if self.width > 16 and self.width % 16:
-            counts[self.width - 16 : self.width // 16 * 16] = 2
-        return super().add_residual(out, latents * counts)
-
-
-class SpillThroughFloat32(Correct):
-    """Past 256 keys, the weighted sum is carried from tile to tile in a float32 workspace."""
-
-    dtype = "float64"
-    block = None
-    stage = "accumulation"
-
-    def weighted_sum(self, weights, v):
-        summed = weights[..., :256] @ v[..., :256, :]
-        for tile in tiles(weights.shape[-1], 256)[1:]:
-            summed = summed.astype(np.float32) + weights[..., tile] @ v[..., tile, :]
-        return summed
-
-
-class RemainderOverwritesAccumulator(Correct):
-    """The weighted sum has 4 accumulators, and the remainder loop starts the first again from zero."""
-
-    dtype = "float32"
-    block = None
-    stage = "accumulation"
-
-    def weighted_sum(self, weights, v):
-        n_keys = weights.shape[-1]
-        if n_keys % 4:
-            weights = weights.copy()
-            weights[..., : n_keys // 4 * 4 : 4] = 0
-        return super().weighted_sum(weights, v)
-
-
-# Bugs in an option.
-
-
-class PaddingLanesInVariance(Correct):
-    """The input norms load rows padded with zeros to a power of two, and the padding enters the variance."""
-
-    dtype = "float32"
     block = "layer-norm,bias"
     stage = "input norm"
+    also = None
 
-    def variance(self, x, mean, name):
-        width = x.shape[-1]
-        padding = (1 << (width - 1).bit_length()) - width if name in ("latents", "feats") else 0
-        return super().variance(x, mean, name) + mean * mean * (padding / width)
-
-
-class FeatsNormUsesModelWidth(Correct):
-    """The feats' norm divides its sum of squares by the latents' width and not by its own."""
-
-    dtype = "float16"
-    block = "rms-norm,feats-width,mask"
-    stage = "input norm"
-
-    def variance(self, x, mean, name):
-        variance = super().variance(x, mean, name)
-        return variance * (x.shape[-1] / self.width) if name == "feats" else variance
+    def norm_input(self, x, weight, bias, o):
+        if weight is None:
+            return x
+        x = self.centre(x, o)
+        return self.affine(x / (np.sqrt((x * x).mean(-1, keepdims=True)) + o.eps), weight, bias)
 
 
-class CachedKeysNormedTwice(Correct):
-    """The feats' keys are normed when cached, and again after the latents' keys are appended."""
+class UnitOffsetNormWeight(Correct):
+    """The input norms multiply by 1 + weight, as for a checkpoint that stores zero-centred weights."""
 
     dtype = "bfloat16"
-    block = "layer-norm,qk-norm"
-    stage = "q/k norm"
+    block = "rms-norm,grouped-heads,mask"
+    stage = "input norm"
+    also = None
 
-    def norm(self, x, name):
-        if name == "k":
-            cached = super().norm(x[:, :, : self.n_feats], name)
-            x = np.concatenate([cached, x[:, :, self.n_feats :]], axis=2)
-        return super().norm(x, name)
+    def norm_input(self, x, weight, bias, o):
+        return super().norm_input(x, None if weight is None else 1 + weight, bias, o)
 
 
-class TileSkippedByItsEnds(Correct):
-    """A tile of 16 feats is skipped as hidden whenever its first and last feats are hidden."""
-
-    dtype = "float32"
-    block = "mask,bias"
-    stage = "mask"
-
-    def feats_mask(self):
-        mask = super().feats_mask()
-        first = np.arange(self.n_feats) // 16 * 16
-        last = np.minimum(first + 15, self.n_feats - 1)
-        return mask & (mask[:, first] | mask[:, last])
-
-
-class MaskBitOrder(Correct):
-    """The mask is packed into bytes from the high bit and read from the low bit."""
+class QueryTileReloaded(Correct):
+    """The Q projection omits the row tile's offset, so latents past 64 get the first tile's queries."""
 
     dtype = "float16"
-    block = "mask"
-    stage = "mask"
+    block = None
+    stage = "q/k projection"
+    also = None
 
-    def feats_mask(self):
-        spare = round_up(self.n_feats, 8) - self.n_feats
-        mask = np.pad(super().feats_mask(), ((0, 0), (0, spare)), constant_values=True)
-        bits = np.unpackbits(np.packbits(mask, axis=-1), axis=-1, bitorder="little")
-        return bits[:, : self.n_feats].astype(bool)
+    def project_q(self, rows, Wq, o):
+        return super().project_q(rows[:, np.arange(rows.shape[1]) % 64], Wq, o)
 
 
-class ScaleFoldedPastBias(Correct):
-    """The scale is folded into Wq but not into bq."""
+class Int8KeyWeight(Correct):
+    """An export pass leaves Wk quantised to int8 with one scale for the whole tensor."""
 
-    dtype = "float64"
-    block = "bias,scale,mask"
-    stage = "bias"
+    dtype = "float32"
+    block = None
+    stage = "q/k projection"
+    also = None
 
-    def queries(self, x, Wq):
-        return super().queries(x, Wq * self.scale())
+    def project_k(self, rows, Wk, o):
+        step = np.abs(Wk).max() / 127
+        return super().project_k(rows, np.round(Wk / step) * step if step else Wk, o)
 
-    def scores(self, q, k):
+
+class LatentKeysFromQueryWeight(Correct):
+    """Subexpression elimination merges the two projections of the latents, so their keys come from Wq."""
+
+    dtype = "float32"
+    block = None
+    stage = "q/k projection"
+    also = None
+
+    def project_q(self, rows, Wq, o):
+        self.projected = super().project_q(rows, Wq, o)
+        return self.projected
+
+    def project_k(self, rows, Wk, o):
+        k = super().project_k(rows, Wk, o)
+        if o.latents_in_keys:
+            k[:, k.shape[1] - self.projected.shape[1] :] = self.projected[..., : k.shape[2]]
+        return k
+
+
+class ScaleBeforeQueryNorm(Correct):
+    """The scale is folded into Q ahead of the Q norm, which cancels it."""
+
+    dtype = "float32"
+    block = "qk-norm,scale"
+    stage = "q/k norm"
+    also = "scores"
+
+    def norm_q(self, q, o):
+        return super().norm_q(self.store(q * self.scale(q.shape[-1], o)), o)
+
+    def scores(self, q, k, o):
         return q @ k.swapaxes(-1, -2)
 
 
-class PositionsRestartPerChunk(Correct):
-    """Feats are projected in chunks of 192, and each chunk reads the positions from row 0."""
-
-    dtype = "float32"
-    block = "positions,layer-norm,feats-only"
-    stage = "positions"
-
-    def add_positions(self, x, name):
-        if name == "feats" and "feats_pos" in self.options:
-            return self.store(x + self.array("feats_pos")[np.arange(self.n_feats) % 192])
-        return super().add_positions(x, name)
-
-
-class GroupIndexByShift(Correct):
-    """A head finds its group by a shift, which is wrong unless the group size is a power of two."""
-
-    dtype = "bfloat16"
-    block = "grouped-heads,rms-norm"
-    stage = "groups"
-
-    def share_heads(self, x, name):
-        key_heads = x.shape[1]
-        shift = (self.heads // key_heads - 1).bit_length()
-        return x[:, np.arange(self.heads) >> shift]
-
-
-class LatentKeysFromFirstItem(Correct):
-    """The latents' keys and values are computed for the first item and reused for the whole batch."""
-
-    dtype = "float32"
-    block = "batch,mask"
-    stage = "batch"
-
-    def context(self, c, x):
-        return super().context(c, np.broadcast_to(x[:1], x.shape))
-
-
-class ScaleExportedAsHalf(Correct):
-    """A scale that is given is stored as a float16 constant."""
-
-    dtype = "float32"
-    block = "scale,no-residual"
-    stage = "scores"
-
-    def scale(self):
-        scale = super().scale()
-        return self.wide(np.float16(scale)) if "scale" in self.options else scale
-
-
-class ResidualAliasesPositions(Correct):
-    """The latents' positions are added in place, so the residual carries them to the output."""
+class HeadNormOverAllHeads(Correct):
+    """The Q and K norms take their statistics over the whole row, not over each head."""
 
     dtype = "float16"
-    block = "positions,bias"
-    stage = "residual"
+    block = "qk-norm,layer-norm"
+    stage = "q/k norm"
+    also = None
 
-    def add_residual(self, out, latents):
-        return super().add_residual(out, self.add_positions(latents, "latents"))
+    def norm_heads(self, x, weight, bias, o):
+        if weight is None:
+            return x
+        rows = self.standardise(self.merge_heads(x), o)
+        return self.affine(self.split_heads(rows, x.shape[-1]), weight, bias)
+
+
+class LeftoverAlibi(Correct):
+    """A decoder kernel's ALiBi slopes stay on, and lower each score by its distance from the diagonal."""
+
+    dtype = "bfloat16"
+    block = None
+    stage = "scores"
+    also = None
+
+    def scores(self, q, k, o):
+        n_queries, n_keys = q.shape[2], k.shape[2]
+        slopes = np.exp2(-8 * np.arange(1, o.num_heads + 1) / o.num_heads)
+        distance = np.abs(np.arange(n_keys - n_queries, n_keys)[:, None] - np.arange(n_keys))
+        return super().scores(q, k, o) - self.load(slopes)[:, None, None] * self.load(distance)
+
+
+class MaxOfFirstBlock(Correct):
+    """The row maximum covers only the first 256 keys, so much larger later weights saturate in float16."""
+
+    dtype = "float16"
+    block = None
+    stage = "softmax"
+    also = None
+
+    def shift(self, scores):
+        return super().shift(scores[..., :256])
+
+    def weights(self, shifted):
+        return self.store(np.minimum(np.exp(shifted), 65504))
+
+
+class SoftmaxPerSegment(Correct):
+    """Feats and latents each get a softmax of their own, and the two results are averaged."""
+
+    dtype = "float64"
+    block = None
+    stage = "softmax"
+    also = None
+
+    def hide(self, scores, n_feats, o):
+        self.n_feats = n_feats
+        return super().hide(scores, n_feats, o)
+
+    def attend(self, scores, v):
+        segments = [keys for keys in np.split(np.arange(v.shape[2]), [self.n_feats]) if len(keys)]
+        return sum(self.partial(scores[..., keys], v[:, :, keys])[0] for keys in segments) / len(segments)
+
+
+class MaxStartsAtZero(Correct):
+    """The row maximum starts at 0, so the denominator's 1e-9 floor shrinks rows of very negative scores."""
+
+    dtype = "float32"
+    block = None
+    stage = "softmax"
+    also = None
+
+    def shift(self, scores):
+        return scores.max(-1, keepdims=True, initial=0)
+
+    def normalise(self, weighted, total):
+        return weighted / np.maximum(total, 1e-9)
+
+
+class ChunksOverlap(Correct):
+    """Chunks of 384 keys have an inclusive end, so the first key of each later chunk is attended twice."""
+
+    dtype = "float32"
+    block = None
+    stage = "keys attended"
+    also = None
+
+    def attend(self, scores, v):
+        index = np.arange(v.shape[2])
+        keys = np.concatenate([index[chunk.start : chunk.stop + 1] for chunk in tiles(len(index), 384)])
+        return super().attend(scores[..., keys], v[:, :, keys])
+
+
+class OwnKeyExcluded(Correct):
+    """Each latent skips its own key, as in a graph kernel without self-loops."""
+
+    dtype = "float64"
+    block = None
+    stage = "keys attended"
+    also = None
+
+    def hide(self, scores, n_feats, o):
+        own = np.eye(*scores.shape[-2:], k=n_feats, dtype=bool)
+        return np.where(own, -np.inf, super().hide(scores, n_feats, o))
+
+
+class AlignmentPaddingAttended(Correct):
+    """K and V are padded with zeros to a multiple of 8 rows, and the padding is attended."""
+
+    dtype = "float16"
+    block = None
+    stage = "keys attended"
+    also = None
+
+    def attend(self, scores, v):
+        none, tail = (0, 0), (0, -v.shape[2] % 8)
+        return super().attend(np.pad(scores, (none, none, none, tail)), np.pad(v, (none, none, tail, none)))
+
+
+class TileSkippedByFirstKey(Correct):
+    """Each tile of 128 feats after the first is skipped as fully masked if its first feat is hidden."""
+
+    dtype = "float32"
+    block = "mask,batch"
+    stage = "mask"
+    also = "keys attended"
+
+    def read_mask(self, mask):
+        first = np.arange(mask.shape[1]) // 128 * 128
+        return mask & (mask[:, first] | (first == 0))
+
+
+class MaskAsLength(Correct):
+    """The mask is reduced to a count of visible feats, which are then assumed to come first."""
+
+    dtype = "bfloat16"
+    block = "mask,feats-only"
+    stage = "mask"
+    also = None
+
+    def read_mask(self, mask):
+        return np.arange(mask.shape[1]) < mask.sum(-1, keepdims=True)
+
+
+class StaleLastValuePage(Correct):
+    """V is cached in pages of 256 rows, and a partly filled last page is read from the page before it."""
+
+    dtype = "float32"
+    block = None
+    stage = "values"
+    also = None
+
+    def attend(self, scores, v):
+        rows = np.arange(v.shape[2])
+        if len(rows) > 256:
+            rows[len(rows) // 256 * 256 :] -= 256
+        return super().attend(scores, v[:, :, rows])
+
+
+class Fp8Values(Correct):
+    """V passes through a cache that stores it as unscaled 8-bit floats (e4m3)."""
+
+    dtype = "float16"
+    block = None
+    stage = "values"
+    also = None
+
+    def project_v(self, rows, Wv, o):
+        v = np.clip(super().project_v(rows, Wv, o), -448, 448)
+        return self.load(v.astype(ml_dtypes.float8_e4m3fn))
+
+
+class HeadsGatheredByRank(Correct):
+    """Heads are dealt to 8 ranks in turn but gathered rank by rank, which reorders more than 8 heads."""
+
+    dtype = "bfloat16"
+    block = None
+    stage = "heads layout"
+    also = None
+
+    def merge_heads(self, heads):
+        order = np.argsort(np.arange(heads.shape[1]) % 8, kind="stable")
+        return super().merge_heads(heads[:, order])
+
+
+class SquareTransposeElided(Correct):
+    """The transpose that merges heads is dropped if it keeps the shape: with as many latents as heads."""
+
+    dtype = "float32"
+    block = None
+    stage = "heads layout"
+    also = None
+
+    def merge_heads(self, heads):
+        if heads.shape[1] == heads.shape[2]:
+            heads = heads.swapaxes(1, 2)
+        return super().merge_heads(heads)
+
+
+class LastOutputTileUnwritten(Correct):
+    """The output projection rounds its count of 96-column tiles down, so a ragged later tile stays zero."""
+
+    dtype = "float32"
+    block = None
+    stage = "output projection"
+    also = None
+
+    def project_out(self, rows, Wo, o):
+        out = super().project_out(rows, Wo, o)
+        out[..., max(1, out.shape[-1] // 96) * 96 :] = 0
+        return out
+
+
+class ResidualOfScaledLatents(Correct):
+    """The scale is applied to the latents in place on the way to Q, so the residual adds scaled latents."""
+
+    dtype = "float32"
+    block = None
+    stage = "residual"
+    also = None
+
+    def skip(self, latents, normed, width, o):
+        return self.store(latents * self.scale(width, o))
+
+
+class ResidualOfNormedLatents(Correct):
+    """The residual adds the latents after their norm, not as given."""
+
+    dtype = "float32"
+    block = "layer-norm,positions"
+    stage = "residual"
+    also = "input norm"
+
+    def skip(self, latents, normed, width, o):
+        return normed
+
+
+class KeyBiasOnFeatsOnly(Correct):
+    """The latents' keys are projected by a separate call that is not given bk."""
+
+    dtype = "float32"
+    block = "bias,mask"
+    stage = "bias"
+    also = "q/k projection"
+
+    def key_rows(self, c, x, o):
+        self.n_feats = c.shape[1]
+        return super().key_rows(c, x, o)
+
+    def project_k(self, rows, Wk, o):
+        c, x = np.split(rows, [self.n_feats], axis=1)
+        return self.join(self.linear(c, Wk, o.bk), self.linear(x, Wk, None), o)
+
+
+class LatentPositionsInValues(Correct):
+    """The latents' values are projected from the rows that already hold latents_pos."""
+
+    dtype = "float64"
+    block = "positions,bias"
+    stage = "positions"
+    also = "values"
+
+    def value_rows(self, c, x, o):
+        return super().value_rows(c, self.add(x, o.latents_pos), o)
+
+
+class ValueGroupsTiled(Correct):
+    """Grouped V heads are tiled, so head i reads value head i modulo the key heads, while K is right."""
+
+    dtype = "bfloat16"
+    block = "grouped-heads,no-residual"
+    stage = "groups"
+    also = "values"
+
+    def expand_v(self, v, o):
+        return np.tile(v, (1, o.num_heads // v.shape[1], 1, 1))
+
+
+class LatentKeysOfFirstItem(Correct):
+    """The latents' keys are computed for the first item of the batch and reused for every item."""
+
+    dtype = "float32"
+    block = "batch,rms-norm"
+    stage = "batch"
+    also = "q/k projection"
+
+    def key_rows(self, c, x, o):
+        return super().key_rows(c, np.broadcast_to(x[:1], x.shape), o)
+
+
+class AccumulatorNotCleared(Correct):
+    """The accumulator is not cleared between tiles of 32 latents, so each starts from the last result."""
+
+    dtype = "float32"
+    block = None
+    stage = "accumulation"
+    also = None
+
+    def attend(self, scores, v):
+        weights = self.weights(scores - self.shift(scores))
+        total = weights.sum(-1, keepdims=True)
+        weighted = weights @ v
+        accumulator = np.zeros_like(weighted[:, :, :32])
+        out = np.empty_like(weighted)
+        for rows in tiles(weighted.shape[2], 32):
+            accumulator = accumulator[:, :, : rows.stop - rows.start] + weighted[:, :, rows]
+            accumulator = self.normalise(accumulator, total[:, :, rows])
+            out[:, :, rows] = accumulator
+        return out
+
+
+class RingMergeOutOfOrder(Correct):
+    """Merging blocks of 512 keys updates the running log-sum first, which underweights each new block."""
+
+    dtype = "float64"
+    block = None
+    stage = "accumulation"
+    also = None
+
+    def attend(self, scores, v):
+        return reduce(self.merge, self.partials(scores, v, 512))[0]
+
+    def merge(self, running, new):
+        (out, log_sum), (new_out, new_log_sum) = running, new
+        log_sum = np.logaddexp(log_sum, new_log_sum)
+        share = finite_or_zero(1 / (1 + np.exp(log_sum - new_log_sum)))
+        return out + share * (new_out - out), log_sum
+
+
+class SplitsMergedInBaseTwo(Correct):
+    """Splits of 128 keys save natural log-sums, but the step that combines them uses exp2."""
+
+    dtype = "float32"
+    block = None
+    stage = "accumulation"
+    also = "softmax"
+
+    def attend(self, scores, v):
+        outs, log_sums = map(np.stack, zip(*self.partials(scores, v, 128), strict=True))
+        shares = np.exp2(log_sums - finite_or_zero(log_sums.max(0)))
+        return self.normalise((shares * outs).sum(0), shares.sum(0))
 
 
 FAULTS = {fault.__name__: fault for fault in Correct.__subclasses__()}
