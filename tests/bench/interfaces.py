@@ -80,7 +80,9 @@ def time_suites():
         "`check`, pure Python": command(f"check {examples}/solution.py"),
         "`check`, NumPy": command(numpy_solution),
         "`check`, NumPy, `--dtype float32 --rounded`": command(f"{numpy_solution} --dtype float32 --rounded"),
-        "`check`, NumPy, `--golden golden/cases`": command(f"{numpy_solution} --golden {ROOT}/golden/cases"),
+        "`check`, NumPy, `--golden golden/cases`": command(
+            f"{numpy_solution.replace('_numpy', '_options')} --golden {ROOT}/golden/cases"
+        ),
         "`check`, Node.js": command(f"check -- node {examples}/solution.mjs"),
         "Python `check`, float32 arrays": seconds(
             lambda: oracle.check(peers.numpy_direct, "float32", arrays=True)
