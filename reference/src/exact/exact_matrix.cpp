@@ -4,6 +4,7 @@
 #include <climits>
 #include <cmath>
 #include <map>
+#include <optional>
 
 #include "resampler/execution.hpp"
 
@@ -40,6 +41,32 @@ struct Dyadic {
 
 bool is_zero(const Matrix& plane) { return plane.rows() == 0; }
 
+struct Digit {
+  size_t row, col;
+  double value;
+};
+
+/// Where a matrix has numbers of very different sizes, each plane holds digits of only a few of them.
+std::optional<std::vector<Digit>> digits_if_sparse(const Matrix& plane) {
+  constexpr size_t kDenseIsFasterBy = 12;  // An estimate, for one multiply-add. No result depends on it.
+  std::vector<Digit> digits;
+  for (size_t row = 0; row < plane.rows(); ++row) {
+    for (size_t col = 0; col < plane.cols(); ++col) {
+      if (plane(row, col) != 0) digits.push_back({row, col, plane(row, col)});
+    }
+    if (digits.size() * kDenseIsFasterBy > plane.cells().size()) return std::nullopt;
+  }
+  return digits;
+}
+
+Matrix sparse_product(const std::vector<Digit>& digits, size_t rows, const Matrix& right) {
+  Matrix product(rows, right.cols());
+  for (const auto [row, col, value] : digits) {
+    for (size_t j = 0; j < right.cols(); ++j) product(row, j) += value * right(col, j);
+  }
+  return product;
+}
+
 }  // namespace
 
 ExactMatrix::ExactMatrix(MatrixView finite) : rows_(finite.rows()), cols_(finite.cols()) {
@@ -66,24 +93,35 @@ ExactMatrix ExactMatrix::times(const ExactMatrix& right, Product product) const 
   result.rows_ = rows_;
   result.cols_ = right.cols_;
   result.exponent_ = exponent_ + right.exponent_;
-  // Our planes are stacked, so that each of the other's is read once.
-  std::vector<size_t> places = index_range(0, planes_.size());
-  std::erase_if(places, [&](size_t place) { return is_zero(planes_[place]); });
-  Matrix stack(places.size() * rows_, cols_);
-  for (size_t i = 0; i < places.size(); ++i) paste(planes_[places[i]], stack, i * rows_, 0);
-
   const size_t size = rows_ * right.cols_;
   // One factor has under 2^8 planes, and each pair of planes adds at most 2^53.
   std::map<size_t, std::vector<std::int64_t>> sums;  // By place.
-  for (size_t place = 0; place < right.planes_.size() && !places.empty(); ++place) {
-    if (is_zero(right.planes_[place])) continue;
-    checkpoint();
-    const Matrix parts = product(stack, right.planes_[place]);
-    for (size_t i = 0; i < places.size(); ++i) {
-      std::vector<std::int64_t>& sum = sums.try_emplace(place + places[i], size).first->second;
-      for (size_t k = 0; k < size; ++k) sum[k] += static_cast<std::int64_t>(parts.cells()[i * size + k]);
+  // `multiply` gives the products of our planes at `places` with one of the other's, one below the other.
+  const auto add_products = [&](Indices places, const auto& multiply) {
+    for (size_t place = 0; place < right.planes_.size() && !places.empty(); ++place) {
+      if (is_zero(right.planes_[place])) continue;
+      checkpoint();
+      const Matrix parts = multiply(right.planes_[place]);
+      for (size_t i = 0; i < places.size(); ++i) {
+        std::vector<std::int64_t>& sum = sums.try_emplace(place + places[i], size).first->second;
+        for (size_t k = 0; k < size; ++k) sum[k] += static_cast<std::int64_t>(parts.cells()[i * size + k]);
+      }
+    }
+  };
+
+  std::vector<size_t> dense;
+  for (size_t place = 0; place < planes_.size(); ++place) {
+    if (is_zero(planes_[place])) continue;
+    if (const auto digits = digits_if_sparse(planes_[place])) {
+      add_products({&place, 1}, [&](const Matrix& plane) { return sparse_product(*digits, rows_, plane); });
+    } else {
+      dense.push_back(place);
     }
   }
+  // Dense planes are stacked, so that each of the other's is read once.
+  Matrix stack(dense.size() * rows_, cols_);
+  for (size_t i = 0; i < dense.size(); ++i) paste(planes_[dense[i]], stack, i * rows_, 0);
+  add_products(dense, [&](const Matrix& plane) { return product(stack, plane); });
 
   std::vector<std::int64_t> carries(size);
   const auto has_carries = [&] {

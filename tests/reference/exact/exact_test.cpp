@@ -13,18 +13,19 @@ using Real =
     boost::multiprecision::number<boost::multiprecision::cpp_bin_float<700>, boost::multiprecision::et_off>;
 
 TEST(ExactMatrix, MultipliesWithoutErrorOverTheWholeRangeOfDoubles) {
+  constexpr size_t kDepth = 25;
   std::mt19937_64 engine(1);
-  for (const unsigned spread : {1U, 60U, 2090U}) {
+  for (const unsigned spread : {1U, 60U, 600U, 2090U}) {  // Planes are dense, of both kinds, and sparse.
     const auto draw = [&](size_t, size_t) {
       return std::ldexp(real(engine() >> 11) - 0x1p52, static_cast<int>(engine() % spread) - 1120);
     };
-    const Matrix a = tabulate(2, 5, draw);
-    const Matrix b = tabulate(5, 3, draw);
+    const Matrix a = tabulate(2, kDepth, draw);
+    const Matrix b = tabulate(kDepth, 3, draw);
     const auto in_units = [](double x) { return Integer(ldexp(Real(x), 1074)); };
     const ExactMatrix product = ExactMatrix(a).times(ExactMatrix(b), plain_product);
     for (size_t i = 0; i < 6; ++i) {
       Integer sum;
-      for (size_t k = 0; k < 5; ++k) sum += in_units(a(i / 3, k)) * in_units(b(k, i % 3));
+      for (size_t k = 0; k < kDepth; ++k) sum += in_units(a(i / 3, k)) * in_units(b(k, i % 3));
       EXPECT_EQ(product.at(i / 3, i % 3, -2 * 1074), sum);
     }
   }
