@@ -13,7 +13,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        command: [.ci/run, ./dev packages]
+        command: [.ci/run, ./dev sanitize, ./dev packages]
     steps:
       - run: apt-get update -qq && apt-get install -qq pipx && PIPX_BIN_DIR=/usr/local/bin pipx install 'cmake>=4.4'
       - uses: actions/checkout@v4

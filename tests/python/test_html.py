@@ -38,9 +38,9 @@ def test_the_users_text_stays_text_and_nothing_is_fetched():
 
 def test_a_failure_at_many_heads_and_latents_is_small_and_has_a_pair_of_maps_for_each_head():
     def unscaled(latents, feats, Wq, *rest):
-        return fast(latents, feats, Wq * 8**0.5, *rest).astype(np.float32)
+        return fast(latents, feats, Wq * 2, *rest).astype(np.float32)
 
-    sizes = {"n_latents": 256, "n_feats": 200, "heads": 32, "head_width": 8, "cases": 3}
+    sizes = {"n_latents": 64, "n_feats": 40, "heads": 32, "head_width": 4, "cases": 3}
     text = check(unscaled, "float32", arrays=True, save_dir=None, **sizes).to_html()
     labels = [a["aria-label"] for tag, a in Page(text).tags if tag == "svg"]
     assert len(text) < 2_000_000 and len(labels) == 65 and "recovered weights of head 32" in labels

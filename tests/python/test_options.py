@@ -91,7 +91,7 @@ def test_a_bad_option_gets_one_message_from_a_file_and_from_python(oracle, messa
 
 
 def test_a_misspelt_keyword_is_not_taken_for_a_note():
-    with pytest.raises(ValueError, match="msk: is not an option"):
+    with pytest.raises(ValueError, match="msk: is not one of our keys; the nearest is 'mask'"):
         exact(*arguments(MASKED), msk=MASKED["mask"])
 
 
