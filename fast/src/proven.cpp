@@ -8,6 +8,9 @@
 namespace resampler {
 namespace {
 
+/// Derived: a closer look at this many columns costs half of what a row does in double-double.
+constexpr size_t kMostColumnsForARow = 4;
+
 /// Where the values or a column of Wo are all zeros, as in a freshly initialised model, attention adds
 /// nothing. No bound could show that, and latents in a 16-bit type often lie exactly on a boundary.
 void settle_untouched_columns(const Problem& item, PartialAnswer& answer) {
@@ -45,8 +48,6 @@ void narrow_open_rows(const Problem& item, const WeightNorms& norms, Arithmetic 
   for (size_t query = 0; query < rows.size(); ++query) {
     for (size_t col = 0; col < item.shape().width; ++col) answer.narrow({rows[query], col}, pass(query, col));
   }
-  // Derived: this many columns cost half of what a row does in double-double.
-  constexpr size_t kMostColumnsForARow = 4;
   const std::vector<size_t> cols = answer.open_columns();
   if (cols.empty() || arithmetic == Arithmetic::kDoubleDouble ||
       cols.size() > kMostColumnsForARow * answer.open_rows().size())
@@ -82,6 +83,34 @@ Enclosure enclose(const Problem& problem, Precision precision, const FastOptions
   return enclose_all(problem,
                      precision == Precision::kDoubleDouble ? Arithmetic::kDoubleDouble : Arithmetic::kCareful,
                      options, precision == Precision::kDoubleByEntry);
+}
+
+Enclosure enclose_sharply(const Problem& problem,
+                          const std::function<bool(Entry, const Interval&)>& is_sharp) {
+  const DefaultFloatEnvironment environment;
+  const WeightNorms norms(problem);
+  const Shape& shape = problem.shape();
+  const std::vector<size_t> rows = index_range(0, shape.latents);
+  Enclosure whole(shape.rows(), shape.width);
+  for_each_item(problem, work_of_an_item(shape), [&](const Problem& item, size_t index) {
+    const BoundedPass pass(item, norms, rows, Arithmetic::kCareful, {});
+    const size_t first = index * shape.latents;
+    paste(tabulate(rows.size(), shape.width, std::cref(pass)), whole, first, 0);
+    std::vector<size_t> cols = index_range(0, shape.width);
+    std::erase_if(cols, [&](size_t col) {
+      return std::ranges::all_of(
+          rows, [&](size_t row) { return is_sharp({first + row, col}, whole(first + row, col)); });
+    });
+    if (cols.empty() || cols.size() > kMostColumnsForARow * rows.size()) return;
+    const Enclosure closer = pass.closer_look(cols);
+    for (const size_t row : rows) {
+      for (size_t i = 0; i < cols.size(); ++i) {
+        if (closer(row, i).radius < whole(first + row, cols[i]).radius)
+          whole(first + row, cols[i]) = closer(row, i);
+      }
+    }
+  });
+  return whole;
 }
 
 Enclosure enclose_fast_forward(const Problem& problem, const FastOptions& options) {

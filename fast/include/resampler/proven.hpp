@@ -18,6 +18,10 @@ enum class Precision {
 /// nothing.
 Enclosure enclose(const Problem& problem, Precision precision, const FastOptions& options = {});
 
+/// As kDouble, but as kDoubleByEntry in the columns with an interval that is not sharp, if those are few.
+Enclosure enclose_sharply(const Problem& problem,
+                          const std::function<bool(Entry, const Interval&)>& is_sharp);
+
 /// An interval around each entry of fast_forward's own result that holds the true value.
 Enclosure enclose_fast_forward(const Problem& problem, const FastOptions& options = {});
 

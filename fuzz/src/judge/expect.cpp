@@ -26,7 +26,8 @@ Enclosure true_values(const Case& arguments, const Contract& contract, const Mat
            (!contract.is_statement() || shows_its_digits(interval));
   };
   if (contract.arithmetic() != Dtype::kFloat64) {
-    Enclosure enclosure = enclose(arguments, Precision::kDouble);
+    Enclosure enclosure = enclose_sharply(
+        arguments, [&](Entry e, const Interval& x) { return is_sharp(x, allowance(e.row, e.col)); });
     if (std::ranges::equal(enclosure.cells(), allowance.cells(), is_sharp)) return enclosure;
   }
   // A column of zeros has almost no allowance, and is not worth exact arithmetic.

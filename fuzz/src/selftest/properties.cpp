@@ -51,6 +51,8 @@ std::string check_intervals(const Case& arguments, FastOptions options, const En
   for (const auto& [name, enclosure] :
        {std::pair("plain", plain),
         {"double", enclose(arguments, Precision::kDouble, options)},
+        {"some entries",
+         enclose_sharply(arguments, [](Entry e, const Interval&) { return (e.row + e.col) % 3 > 0; })},
         {"entry by entry", enclose(arguments, Precision::kDoubleByEntry, options)},
         {"double-double", enclose(arguments, Precision::kDoubleDouble, options)}}) {
     const std::string gap = find_gap(entrywise(unknown_if_overflowed, enclosure), truth);
