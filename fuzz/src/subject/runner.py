@@ -20,7 +20,7 @@ import traceback
 import types
 from array import array
 from io import BufferedReader
-from typing import Any
+from typing import Any, TextIO
 
 BY_POSITION = 6
 
@@ -109,6 +109,30 @@ def differs(argument: "list[Any]", original: "list[Any]") -> bool:
         return True
 
 
+def answer(module: types.ModuleType, header: bytes, requests: BufferedReader, replies: TextIO) -> None:
+    """The lists are freed on return, while the reply is judged, and before the next ones are built."""
+    settings = json.loads(header)
+    shapes, heads = settings.pop("shapes"), settings.pop("num_heads")
+    collecting = gc.isenabled()
+    gc.disable()  # It would walk the new lists again and again.
+    originals = {name: read_tensor(requests, name, shape) for name, shape in shapes.items()}
+    tensors = {name: copied(tensor) for name, tensor in originals.items()}
+    options = dict(list(tensors.items())[BY_POSITION:])
+    if collecting:
+        gc.enable()
+    try:
+        result = module.resampler_forward(*list(tensors.values())[:BY_POSITION], heads, **options, **settings)
+    except BaseException:
+        print(raised(), file=replies)
+        return
+    try:
+        text = json.dumps(result, default=plain)
+    except (TypeError, ValueError, RecursionError):
+        text = json.dumps(f"a {type(result).__name__} that does not hold plain numbers")
+    changed = [name for name in tensors if differs(tensors[name], originals[name])]
+    print("output", ",".join(changed) or "-", text, file=replies)
+
+
 def serve(path: str) -> None:
     # The solution's own input and print must not touch the protocol.
     requests = os.fdopen(os.dup(0), "rb")
@@ -130,28 +154,7 @@ def serve(path: str) -> None:
     print("ready", file=replies)
 
     for header in iter(requests.readline, b""):
-        settings = json.loads(header)
-        shapes, heads = settings.pop("shapes"), settings.pop("num_heads")
-        collecting = gc.isenabled()
-        gc.disable()  # It would walk the new lists again and again.
-        originals = {name: read_tensor(requests, name, shape) for name, shape in shapes.items()}
-        tensors = {name: copied(tensor) for name, tensor in originals.items()}
-        options = dict(list(tensors.items())[BY_POSITION:])
-        if collecting:
-            gc.enable()
-        try:
-            result = module.resampler_forward(
-                *list(tensors.values())[:BY_POSITION], heads, **options, **settings
-            )
-        except BaseException:
-            print(raised(), file=replies)
-            continue
-        try:
-            text = json.dumps(result, default=plain)
-        except (TypeError, ValueError, RecursionError):
-            text = json.dumps(f"a {type(result).__name__} that does not hold plain numbers")
-        changed = [name for name in tensors if differs(tensors[name], originals[name])]
-        print("output", ",".join(changed) or "-", text, file=replies)
+        answer(module, header, requests, replies)
 
 
 serve(sys.argv[1])
