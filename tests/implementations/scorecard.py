@@ -65,10 +65,10 @@ def usual_rules_pass(run, mode, seed):
 
 
 def with_linear_weights(forward):
-    """Lays the weights out as nn.Linear does. PyTorch's float16 product on a CPU is otherwise 20x slower."""
+    """Lays the weights out as nn.Linear does. PyTorch's 16-bit product on a CPU is otherwise far slower."""
 
     def run(latents, feats, *rest):
-        weights = (W.T.contiguous().T if W.dtype == torch.float16 else W for W in rest[:4])
+        weights = (W.T.contiguous().T if W.itemsize == 2 else W for W in rest[:4])
         return forward(latents, feats, *weights, rest[4])
 
     return run
