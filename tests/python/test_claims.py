@@ -15,6 +15,7 @@ from wrong import MODES, WRONG, Correct, Online
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.long
 def test_faults_at_the_claimed_size_fail_a_check(mode):
     def run(kernel):
         return check(kernel, None if mode == "statement" else mode, arrays=True, save_dir=None, **SMALL)

@@ -14,7 +14,11 @@ RUNS_TO_THE_END = {"probabilities-in-bfloat", "tensor-float-products", "zero-fea
 
 
 @pytest.mark.parametrize(
-    ("name", "mode"), [(n, c.modes[i % len(c.modes)]) for i, (n, c) in enumerate(WRONG.items())]
+    ("name", "mode"),
+    [
+        pytest.param(n, c.modes[i % len(c.modes)], marks=[pytest.mark.long] if n in RUNS_TO_THE_END else [])
+        for i, (n, c) in enumerate(WRONG.items())
+    ],
 )
 def test_wrong_code_fails_and_is_not_misnamed(name, mode):
     cases = 300 if name in RUNS_TO_THE_END else None
@@ -26,6 +30,7 @@ def test_wrong_code_fails_and_is_not_misnamed(name, mode):
 
 
 @pytest.mark.parametrize(("mode", "kernel"), list(zip(MODES, itertools.cycle([Online, Correct]))))
+@pytest.mark.long
 def test_right_code_passes(kernel, mode):
     cases = None if mode in ("statement", "bfloat16") else 250  # The whole plan takes seconds.
     assert check(kernel(mode), dtype_of(mode), seed=11, cases=cases, arrays=True)

@@ -60,6 +60,7 @@ def test_check_fails_a_scale_that_is_off_by_8_roundoffs(mode, sign):
 
 
 @pytest.mark.parametrize("mode", ["bfloat16", "float16", "float32"])
+@pytest.mark.long
 def test_correct_code_passes_where_errors_are_far_from_independent(mode):
     kernels = [Correct, Online, *(kernel for kernel in UNUSUAL.values() if mode in kernel.modes)]
     for seed in range(40):
@@ -109,6 +110,7 @@ def test_a_few_weights_under_a_wide_row_are_not_taken_for_a_scale_error(kernel):
 
 
 @pytest.mark.parametrize(("most", "remainder"), [(1024, True), (1021, False)])
+@pytest.mark.long
 def test_both_tile_paths_are_tried_at_the_top_of_a_named_range(most, remainder):
     right, wrong = Correct("bfloat16"), faulty("bfloat16", lost=slice(-1, None))
 
@@ -124,6 +126,7 @@ def test_centring_the_keys_passes_where_their_mean_is_far_from_the_top_ones():
     assert check(UNUSUAL["centred-keys"]("float32"), "float32", 5, arrays=True, **SMALL)
 
 
+@pytest.mark.long
 def test_a_cap_on_scores_in_a_far_corner_fails():
     class Capped(Correct):
         def scores(self, q, k):
@@ -141,17 +144,20 @@ def test_what_hardware_does_passes(name):
 
 
 @pytest.mark.parametrize("name", UNUSUAL)
+@pytest.mark.long
 def test_unusual_arithmetic_passes(name):
     mode = UNUSUAL[name].modes[-1 - list(UNUSUAL).index(name) % len(UNUSUAL[name].modes)]
     assert check(UNUSUAL[name](mode), mode, arrays=True, cases=150)
 
 
 @pytest.mark.parametrize("name", ["rescale-stops-at-column64", "epilogue-drops-last-row-tail"])
+@pytest.mark.long
 def test_faults_that_need_several_large_sizes_fail(name):
     assert check(CORNERS[name]("bfloat16"), "bfloat16", arrays=True, save_dir=None).verdict == "fail"
 
 
 @pytest.mark.parametrize("mode", UNIT)
+@pytest.mark.long
 def test_a_running_sum_in_the_type_fails(mode):
     class NarrowSum(Online):
         tile = 64
@@ -168,6 +174,7 @@ def test_flushed_subnormals_are_named(kernel):
 
 
 @pytest.mark.parametrize("name", ["tf32-rounded", "tf32-truncated"])
+@pytest.mark.long
 def test_undeclared_tf32_fails_at_a_width_where_no_entry_shows_it(name):
     case = model_case("float32", 4, 200, 2560, 20)
     output = HARDWARE[name]("float32")(*case)
