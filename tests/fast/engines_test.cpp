@@ -134,6 +134,16 @@ TEST(Fast, MultipliesTallAndWideMatrices) {
   }
 }
 
+TEST(Proven, LooksCloserOnlyAtColumnsThatAreNotSharp) {
+  const Case c = random_case({16, 257, 256, 4, 64});
+  const Enclosure usual = enclose(c, Precision::kDouble);
+  const Enclosure sharp =
+      enclose_sharply(c, [](Entry e, const Interval&) { return e.row != 5 || e.col != 3; });
+  EXPECT_EQ(sharp(5, 3).hi, usual(5, 3).hi);
+  EXPECT_LT(sharp(5, 3).radius, usual(5, 3).radius / 4);
+  EXPECT_EQ(sharp(5, 4).radius, usual(5, 4).radius);
+}
+
 TEST(Proven, LeavesLittleToTheSlowerStages) {
   const Case plain = random_case({16, 257, 256, 4, 64});
   for (const Case& c : {plain, with_every_tensor(plain)}) {
