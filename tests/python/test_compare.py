@@ -25,6 +25,7 @@ def run_folder(implementation):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.long
 def test_a_round_trip_through_folders(oracle, dtype):
     oracle("generate", "cases", "--format", "safetensors", "--dtype", dtype, "--cases", 40)
     oracle("generate", "text", "--dtype", dtype, "--cases", 40)

@@ -67,6 +67,7 @@ def hand_written_case(seed):
 
 
 @pytest.mark.parametrize("mode", MODES[1:])
+@pytest.mark.long
 def test_constants_ramps_and_repeats_raise_no_false_alarm(mode):
     kernel = TermByTerm(mode)
     for seed in range(60):

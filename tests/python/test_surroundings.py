@@ -86,6 +86,7 @@ STICKY = """right.broken = getattr(right, "broken", False) or len(a[1]) == 5
 
 
 @pytest.mark.parametrize("limits", [("--n-feats", "1-9"), ("--n-feats", "5,6", "--heads", 4)])
+@pytest.mark.long
 def test_an_error_that_persists_is_blamed_on_its_own_case(oracle, limits):
     output = oracle("check", wrapped_solution(STICKY), *limits, "--json", "-", code=1).stdout
     report = json.loads(output)

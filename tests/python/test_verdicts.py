@@ -47,6 +47,7 @@ def model_case(mode, latents=32, feats=1500, d=640, heads=10):
         ({"scale": 0.97}, ["scale"]),
     ],
 )
+@pytest.mark.long
 def test_faint_faults_fail_at_a_model_shape(mode, fault, names):
     case = model_case(mode)
     report = compare(faulty(mode, **fault)(*case), *case, mode)
@@ -138,6 +139,7 @@ def test_a_cap_on_scores_in_a_far_corner_fails():
 
 
 @pytest.mark.parametrize("name", HARDWARE)
+@pytest.mark.long
 def test_what_hardware_does_passes(name):
     kernel = HARDWARE[name]
     assert check(kernel(kernel.modes[-1]), kernel.modes[-1], compute=kernel.compute, arrays=True, **SMALL)
