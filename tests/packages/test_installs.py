@@ -62,7 +62,7 @@ def test_a_build_without_the_libraries_says_what_to_install(run):
 def build_and_test(run, source, *options):
     run("cmake", "-S", source, "-B", "build", *options)
     run("cmake", "--build", "build")
-    assert "0 tests failed out of 2" in run("ctest", "--test-dir", "build")
+    assert "100% tests passed out of 2" in run("ctest", "--test-dir", "build")
 
 
 def test_find_package_from_a_moved_prefix(run, tmp_path):
