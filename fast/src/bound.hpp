@@ -25,6 +25,9 @@ class BoundedPass {
     return around(query, col, row_factors_[query] * norms_.wo[col]);
   }
 
+  /// Queries x all columns.
+  Enclosure intervals() const { return tabulate(rows_.size(), plan_.shape.width, std::cref(*this)); }
+
   /// Queries x these columns, by a bound that costs more and is many times tighter. Not in double-double.
   Enclosure closer_look(std::span<const size_t> cols) const;
 

@@ -27,16 +27,17 @@ void settle_untouched_columns(const Problem& item, PartialAnswer& answer) {
   }
 }
 
+/// The intervals that one item's pass gives. `first_row` is where the item's rows start in the output.
+using Reading = std::function<Enclosure(const BoundedPass&, size_t first_row)>;
+
 Enclosure enclose_all(const Problem& problem, Arithmetic arithmetic, const FastOptions& options,
-                      bool closely = false) {
+                      const Reading& read) {
   const DefaultFloatEnvironment environment;
   const WeightNorms norms(problem);
   const Shape& shape = problem.shape();
   const std::vector<size_t> rows = index_range(0, shape.latents);
-  return enclose_by_item(problem, work_of_an_item(shape), [&](const Problem& item) {
-    const BoundedPass pass(item, norms, rows, arithmetic, options);
-    return closely ? pass.closer_look(index_range(0, shape.width))
-                   : tabulate(rows.size(), shape.width, std::cref(pass));
+  return enclose_by_item(problem, work_of_an_item(shape), [&](const Problem& item, size_t index) {
+    return read(BoundedPass(item, norms, rows, arithmetic, options), index * shape.latents);
   });
 }
 
@@ -80,41 +81,38 @@ Answer proven_answer(const Problem& problem, const FastOptions& options) {
 }
 
 Enclosure enclose(const Problem& problem, Precision precision, const FastOptions& options) {
-  return enclose_all(problem,
-                     precision == Precision::kDoubleDouble ? Arithmetic::kDoubleDouble : Arithmetic::kCareful,
-                     options, precision == Precision::kDoubleByEntry);
+  const Arithmetic arithmetic =
+      precision == Precision::kDoubleDouble ? Arithmetic::kDoubleDouble : Arithmetic::kCareful;
+  return enclose_all(problem, arithmetic, options, [&](const BoundedPass& pass, size_t /*first_row*/) {
+    return precision == Precision::kDoubleByEntry ? pass.closer_look(index_range(0, problem.shape().width))
+                                                  : pass.intervals();
+  });
 }
 
 Enclosure enclose_sharply(const Problem& problem,
                           const std::function<bool(Entry, const Interval&)>& is_sharp) {
-  const DefaultFloatEnvironment environment;
-  const WeightNorms norms(problem);
-  const Shape& shape = problem.shape();
-  const std::vector<size_t> rows = index_range(0, shape.latents);
-  Enclosure whole(shape.rows(), shape.width);
-  for_each_item(problem, work_of_an_item(shape), [&](const Problem& item, size_t index) {
-    const BoundedPass pass(item, norms, rows, Arithmetic::kCareful, {});
-    const size_t first = index * shape.latents;
-    paste(tabulate(rows.size(), shape.width, std::cref(pass)), whole, first, 0);
-    std::vector<size_t> cols = index_range(0, shape.width);
+  return enclose_all(problem, Arithmetic::kCareful, {}, [&](const BoundedPass& pass, size_t first_row) {
+    Enclosure item = pass.intervals();
+    const std::vector<size_t> rows = index_range(0, item.rows());
+    std::vector<size_t> cols = index_range(0, item.cols());
     std::erase_if(cols, [&](size_t col) {
       return std::ranges::all_of(
-          rows, [&](size_t row) { return is_sharp({first + row, col}, whole(first + row, col)); });
+          rows, [&](size_t row) { return is_sharp({first_row + row, col}, item(row, col)); });
     });
-    if (cols.empty() || cols.size() > kMostColumnsForARow * rows.size()) return;
+    if (cols.empty() || cols.size() > kMostColumnsForARow * rows.size()) return item;
     const Enclosure closer = pass.closer_look(cols);
     for (const size_t row : rows) {
       for (size_t i = 0; i < cols.size(); ++i) {
-        if (closer(row, i).radius < whole(first + row, cols[i]).radius)
-          whole(first + row, cols[i]) = closer(row, i);
+        if (closer(row, i).radius < item(row, cols[i]).radius) item(row, cols[i]) = closer(row, i);
       }
     }
+    return item;
   });
-  return whole;
 }
 
 Enclosure enclose_fast_forward(const Problem& problem, const FastOptions& options) {
-  return enclose_all(problem, Arithmetic::kPlain, options);
+  return enclose_all(problem, Arithmetic::kPlain, options,
+                     [](const BoundedPass& pass, size_t /*first_row*/) { return pass.intervals(); });
 }
 
 }  // namespace resampler

@@ -118,12 +118,12 @@ Answer answer_by_item(const Problem& problem, double work,
 }
 
 Enclosure enclose_by_item(const Problem& problem, double work,
-                          const std::function<Enclosure(const Problem&)>& engine) {
+                          const std::function<Enclosure(const Problem&, size_t)>& engine) {
   const Shape& shape = problem.shape();
-  if (shape.batch == 0) return engine(problem);
+  if (shape.batch == 0) return engine(problem, 0);
   Enclosure whole(shape.rows(), shape.width);
   for_each_item(problem, work, [&](const Problem& item, size_t index) {
-    paste(engine(item), whole, index * shape.latents, 0);
+    paste(engine(item, index), whole, index * shape.latents, 0);
   });
   return whole;
 }

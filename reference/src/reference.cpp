@@ -106,7 +106,8 @@ Enclosure reference_enclosure(const Problem& problem) {
   const DefaultFloatEnvironment environment;
   problem.require_finite();
   return enclose_by_item(
-      problem, kDoubleOperationsPerBallOperation * operations(problem.shape()), [](const Problem& item) {
+      problem, kDoubleOperationsPerBallOperation * operations(problem.shape()),
+      [](const Problem& item, size_t /*index*/) {
         Enclosure enclosure;
         if (!enclose_with<Ball<50>>(item, enclosure) && !enclose_with<Ball<400>>(item, enclosure))
           enclose_with<Ball<2600>>(item, enclosure);

@@ -74,8 +74,9 @@ class PartialAnswer {
 /// The items' answers, joined. `work` is one item's, in multiply-adds.
 Answer answer_by_item(const Problem& problem, double work,
                       const std::function<Answer(const Problem&)>& engine);
+/// Likewise; the engine also gets the item's index.
 Enclosure enclose_by_item(const Problem& problem, double work,
-                          const std::function<Enclosure(const Problem&)>& engine);
+                          const std::function<Enclosure(const Problem&, size_t)>& engine);
 
 /// Rounds finite doubles exactly, as Python's round(x, 4) does.
 Answer round_exactly(MatrixView values);
