@@ -16,6 +16,7 @@ def structured(description):
             return *case.values(), heads
 
         STRUCTURED[description] = make
+        return change
 
     return register
 
@@ -147,7 +148,7 @@ def _(case, d, width):
 
 
 @structured("feats in pairs with opposite values")
-def _(case, d, width):
+def pair_feats(case, d, width):
     put_on_boundaries(case)
     half, pairs = d // 2, len(case["X"]) // 2
     case["X"][pairs : 2 * pairs] = case["X"][:pairs] * np.repeat([1, -1], half)
@@ -215,3 +216,38 @@ def _(case, d, width):
     blur_the_values(case, d)
     case["Wq"][:, 1::2] = case["Wq"][:, ::2]
     case["Wk"][:, 1::2] = -case["Wk"][:, ::2]
+
+
+def spread_sizes(case, names):
+    rng = np.random.default_rng(0)
+    for name in names:
+        case[name] *= 10.0 ** -rng.integers(0, 300, case[name].shape)
+
+
+@structured("heads that cancel in pairs, weights of sizes from 1 to 1e-300")
+def _(case, d, width):
+    spread_sizes(case, ("Wq", "Wk", "Wv", "Wo"))
+    cancel_in_pairs(case, d // 2)
+
+
+@structured("such heads, with the twins' weights negated, doubled and halved")
+def _(case, d, width):
+    spread_sizes(case, ("Wq", "Wk", "Wv", "Wo"))
+    cancel_in_pairs(case, d // 2)
+    for name, factor in (("Wq", -1), ("Wk", -1), ("Wv", 2)):
+        case[name][:, d // 2 :] *= factor
+    case["Wo"][d // 2 :] /= 2
+
+
+@structured("Wv Wo = 0, feats and those weights of sizes from 1 to 1e-300")
+def _(case, d, width):
+    spread_sizes(case, ("X", "Wv", "Wo"))
+    put_on_boundaries(case)
+    case["Wv"][:, 1::2] = case["Wv"][:, ::2]
+    case["Wo"][1::2] = -case["Wo"][::2]
+
+
+@structured("feats in pairs, Wv and Wo of sizes from 1 to 1e-300")
+def _(case, d, width):
+    spread_sizes(case, ("Wv", "Wo"))
+    pair_feats(case, d, width)

@@ -84,6 +84,25 @@ def test_heads_that_are_flat_or_faint_each_in_its_own_way(oracle):
     assert_both_engines_give(oracle, cases, [answer_in_mpmath(*case) for case in cases])
 
 
+def test_twins_cancel_only_where_they_are_exact_opposites(oracle):
+    """Signs and powers of two move between a twin's factors, and half of the time one weight is then changed."""
+    cases = []
+    for seed in range(120):
+        rng = np.random.default_rng(seed)
+        L, X = np.array([[1 / 32, 1, 0]]), rng.integers(-1, 2, (2, 3)).astype(float).repeat(2, axis=0)
+        Wq, Wk, Wv, WoT = np.tile(rng.integers(-2, 3, (4, 3, 2)).astype(float), 2)
+        for first, second, sign in ((Wq, Wk, 1), (Wv, WoT, -1)):
+            factors = rng.choice([1, -1, 4, -0.5], 2)
+            first[:, 2:] *= factors
+            second[:, 2:] *= sign / factors
+        if seed % 2:
+            [Wq, Wk, Wv, WoT][seed // 2 % 4][:, rng.integers(4)] *= rng.choice([-1, 2, 1 + 2.0**-52])
+        cases.append([*(x.tolist() for x in (L, X, Wq, Wk, Wv, WoT.T * 2.0**-200)), 2])
+    answers = [answer_in_mpmath(*case) for case in cases]
+    assert_both_engines_give(oracle, cases, answers)
+    assert all(ties for _, ties in answers[::2]) and sum(not ties for _, ties in answers[1::2]) > 30
+
+
 @pytest.mark.parametrize("name", STRUCTURED)
 def test_hand_made_inputs_agree_with_mpmath(oracle, name):
     *matrices, heads = STRUCTURED[name](2, 6, 4, 2)

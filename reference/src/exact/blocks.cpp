@@ -1,5 +1,6 @@
 #include "exact/blocks.hpp"
 
+#include "exact/cancel.hpp"
 #include "resampler/execution.hpp"
 
 namespace resampler::exact {
@@ -87,16 +88,32 @@ bool is_constant(const ExactMatrix& matrix, size_t rows) {
   return std::ranges::all_of(index_range(0, rows), [&](size_t row) { return matrix.is_constant(row); });
 }
 
+/// Keys with equal scores in every row get equal weights, which see only the total of their values. So their
+/// rows of the context are added up first, and the first of them is given it all.
+struct Pools {
+  /// From each key's first twin. There are no pools unless they spare a quarter of the keys, which is
+  /// arbitrary.
+  explicit Pools(std::vector<size_t> twins) : of_key(std::move(twins)) {
+    for (size_t key = 0; key < of_key.size(); ++key) {
+      const size_t twin = of_key[key];
+      of_key[key] = twin == key ? firsts.size() : of_key[twin];
+      if (twin == key) firsts.push_back(key);
+    }
+    if (4 * firsts.size() <= 3 * of_key.size()) return;
+    of_key.clear();
+    firsts.clear();
+  }
+  bool operator==(const Pools&) const = default;
+
+  std::vector<size_t> of_key, firsts;
+};
+
 /// The heads that reach some columns of the output. Those that attend alike become one team with wider
 /// values, in which they can cancel each other.
 class Heads {
  public:
   Heads(const Linear& linear, size_t rows_to_come, Indices cols, Product product, size_t threads)
-      : linear_(linear),
-        width_(linear.head_width),
-        cols_to_come_(cols.size()),
-        product_(product),
-        threads_(threads) {
+      : linear_(linear), width_(linear.head_width), cols_(cols), product_(product), threads_(threads) {
     for (size_t first = 0; first < linear.inner(); first += width_) {
       if (!is_zero(output_weights(index_range(first, first + width_), cols)) &&
           !is_zero(of_head(linear.wv, first)))
@@ -121,11 +138,12 @@ class Heads {
     std::vector<ExactMatrix> of_teams;
     for (size_t h = 0; h < size(); ++h) {
       if (leaders[h] != h) continue;
-      Team& team = teams.emplace_back(Team{{}, is_constant(scores[h], rows)});
+      Team& team = teams.emplace_back(Team{{}, Pools(scores[h].first_equal_columns())});
       of_teams.push_back(std::move(scores[h]));
       for (size_t col = 0; col < size() * width_; ++col) {
         if (leaders[col / width_] == h) team.columns.push_back(firsts_[col / width_] + col % width_);
       }
+      if (std::ranges::count(leaders, h) > 1) team.columns = uncancelled(linear_, team.columns, cols_);
     }
     if (std::exchange(teams_, teams) != teams)
       values_ = of_each(teams.size(), [&](size_t t) { return values_of(teams[t]); });
@@ -136,17 +154,15 @@ class Heads {
   std::vector<ExactMatrix> values(Indices cols) const {
     return of_each(teams_.size(), [&](size_t t) {
       ExactMatrix values = values_[t](ExactMatrix(output_weights(teams_[t].columns, cols)));
-      if (!teams_[t].is_flat) return values;
-      Matrix first_key(1, linear_.keys());
-      first_key(0, 0) = 1;
-      return values.times(ExactMatrix(first_key), product_);
+      const std::vector<size_t>& firsts = teams_[t].pools.firsts;
+      return firsts.empty() ? values : values.with_columns_at(firsts, linear_.keys());
     });
   }
 
  private:
   struct Team {
     std::vector<size_t> columns;  // Of Wv.
-    bool is_flat;  // Equal weights see only the values' total, so the first key is given it all.
+    Pools pools;
     bool operator==(const Team&) const = default;
   };
 
@@ -159,8 +175,9 @@ class Heads {
   AlongKeys values_of(const Team& team) const {
     const Matrix wv = tabulate(linear_.wv.rows(), team.columns.size(),
                                [&](size_t i, size_t k) { return linear_.wv(i, team.columns[k]); });
-    if (!team.is_flat) return {wv, context_, cols_to_come_, product_};
-    return {wv, context_.times(ExactMatrix(Matrix(linear_.keys(), 1, 1)), product_), product_};
+    const auto& [of_key, firsts] = team.pools;
+    if (firsts.empty()) return {wv, context_, cols_.size(), product_};
+    return {wv, context_.with_columns_at(of_key, firsts.size()), product_};
   }
   Matrix of_head(MatrixView weight, size_t first) const { return column_range(weight, first, width_); }
   Matrix output_weights(Indices rows, Indices cols) const {
@@ -169,7 +186,8 @@ class Heads {
   }
 
   const Linear& linear_;
-  size_t width_, cols_to_come_;
+  size_t width_;
+  Indices cols_;
   Product product_;
   size_t threads_;
   ExactMatrix context_;          // Transposed.

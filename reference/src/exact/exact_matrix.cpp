@@ -3,8 +3,8 @@
 #include <bit>
 #include <climits>
 #include <cmath>
-#include <map>
 #include <optional>
+#include <set>
 
 #include "resampler/execution.hpp"
 
@@ -88,14 +88,26 @@ ExactMatrix::ExactMatrix(MatrixView finite) : rows_(finite.rows()), cols_(finite
   }
 }
 
+ExactMatrix::ExactMatrix(size_t rows, size_t cols, int exponent, Sums sums)
+    : rows_(rows), cols_(cols), exponent_(exponent) {
+  std::vector<std::int64_t> carries(rows * cols);
+  const auto has_carries = [&] {
+    return std::ranges::any_of(carries, [](std::int64_t x) { return x != 0; });
+  };
+  for (size_t place = 0; !sums.empty() || has_carries(); ++place) {
+    if (const auto sum = sums.extract(place))
+      std::ranges::transform(carries, sum.mapped(), carries.begin(), std::plus());
+    Matrix& plane = planes_.emplace_back();
+    if (!has_carries()) continue;
+    plane = Matrix(rows, cols);
+    std::ranges::transform(carries, plane.cells().begin(), pop_digit<std::int64_t>);
+  }
+}
+
 ExactMatrix ExactMatrix::times(const ExactMatrix& right, Product product) const {
-  ExactMatrix result;
-  result.rows_ = rows_;
-  result.cols_ = right.cols_;
-  result.exponent_ = exponent_ + right.exponent_;
   const size_t size = rows_ * right.cols_;
   // One factor has under 2^8 planes, and each pair of planes adds at most 2^53.
-  std::map<size_t, std::vector<std::int64_t>> sums;  // By place.
+  Sums sums;
   // `multiply` gives the products of our planes at `places` with one of the other's, one below the other.
   const auto add_products = [&](Indices places, const auto& multiply) {
     for (size_t place = 0; place < right.planes_.size() && !places.empty(); ++place) {
@@ -122,20 +134,19 @@ ExactMatrix ExactMatrix::times(const ExactMatrix& right, Product product) const 
   Matrix stack(dense.size() * rows_, cols_);
   for (size_t i = 0; i < dense.size(); ++i) paste(planes_[dense[i]], stack, i * rows_, 0);
   add_products(dense, [&](const Matrix& plane) { return product(stack, plane); });
+  return {rows_, right.cols_, exponent_ + right.exponent_, std::move(sums)};
+}
 
-  std::vector<std::int64_t> carries(size);
-  const auto has_carries = [&] {
-    return std::ranges::any_of(carries, [](std::int64_t x) { return x != 0; });
-  };
-  for (size_t place = 0; !sums.empty() || has_carries(); ++place) {
-    if (const auto sum = sums.extract(place))
-      std::ranges::transform(carries, sum.mapped(), carries.begin(), std::plus());
-    Matrix& plane = result.planes_.emplace_back();
-    if (!has_carries()) continue;
-    plane = Matrix(rows_, right.cols_);
-    std::ranges::transform(carries, plane.cells().begin(), pop_digit<std::int64_t>);
+ExactMatrix ExactMatrix::with_columns_at(std::span<const size_t> places, size_t cols) const {
+  Sums sums;
+  for (const auto& [place, plane] : std::views::enumerate(planes_)) {
+    if (is_zero(plane)) continue;
+    std::vector<std::int64_t>& sum = sums.try_emplace(static_cast<size_t>(place), rows_ * cols).first->second;
+    for (size_t i = 0; i < rows_; ++i) {
+      for (size_t j = 0; j < cols_; ++j) sum[i * cols + places[j]] += static_cast<std::int64_t>(plane(i, j));
+    }
   }
-  return result;
+  return {rows_, cols, exponent_, std::move(sums)};
 }
 
 ExactMatrix ExactMatrix::reshaped(size_t rows, size_t cols) const {
@@ -180,6 +191,19 @@ bool ExactMatrix::is_constant(size_t row) const {
     return is_zero(plane) ||
            std::ranges::adjacent_find(plane.row(row), std::not_equal_to()) == plane.row(row).end();
   });
+}
+
+std::vector<size_t> ExactMatrix::first_equal_columns() const {
+  const auto is_before = [&](size_t a, size_t b) {
+    for (const Matrix& plane : planes_) {
+      for (size_t i = 0; i < plane.rows(); ++i) {
+        if (plane(i, a) != plane(i, b)) return plane(i, a) < plane(i, b);
+      }
+    }
+    return false;
+  };
+  std::set<size_t, decltype(is_before)> seen(is_before);
+  return collect(index_range(0, cols_), [&](size_t col) { return *seen.insert(col).first; });
 }
 
 int ExactMatrix::ceiling() const {

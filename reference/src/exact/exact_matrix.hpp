@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "exact/integer.hpp"
 #include "resampler/exact.hpp"
 
@@ -14,9 +16,11 @@ class ExactMatrix {
   ExactMatrix() = default;
   explicit ExactMatrix(MatrixView finite);
 
-  /// The depth may be up to kMostDepth, or 2^19 times that if one factor is all ones.
+  /// The depth may be up to kMostDepth.
   ExactMatrix times(const ExactMatrix& right, Product product) const;
   ExactMatrix times(double factor) const;
+  /// Column j is added into column places[j] of a matrix of zeros that has `cols` columns.
+  ExactMatrix with_columns_at(std::span<const size_t> places, size_t cols) const;
 
   /// Every entry is a multiple of 2^exponent.
   int exponent() const { return exponent_; }
@@ -24,12 +28,17 @@ class ExactMatrix {
   Integer at(size_t row, size_t col, int unit) const;
   std::vector<Integer> row(size_t index, int unit) const;
   bool is_constant(size_t row) const;
+  /// For each column, the first that equals it.
+  std::vector<size_t> first_equal_columns() const;
   /// Every entry is less than 2^this in size.
   int ceiling() const;
   /// The entries times 2^shift, each within 4 unit roundoffs plus 2^-1000, or not finite.
   Matrix rounded(int shift) const;
 
  private:
+  using Sums = std::map<size_t, std::vector<std::int64_t>>;  // Planes before their carries, by place.
+
+  ExactMatrix(size_t rows, size_t cols, int exponent, Sums sums);
   ExactMatrix reshaped(size_t rows, size_t cols) const;
 
   size_t rows_ = 0, cols_ = 0;

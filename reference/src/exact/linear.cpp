@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "exact/cancel.hpp"
 #include "exact/exact_matrix.hpp"
 #include "exact/roots.hpp"
 
@@ -91,6 +92,7 @@ Linearised linearise(const Problem& p, const std::function<bool(Entry)>& is_want
     for (double& x : block.wq.cells()) x = *scale > 0 ? x : *scale < 0 ? -x : 0;
     block.scale = *scale == 0 ? 1 : std::abs(*scale);
   }
+  strike_out_cancelling_terms(block, cols);
   return {std::move(block), std::move(stands_in)};
 }
 
