@@ -131,6 +131,16 @@ UNLISTED = {
         "a sum that is not cleared between",
         "plus 1 times",
     ),
+    "a part of a sum kept between latents": (
+        {"heads": lambda o: o + np.pad(o, ((0, 0), (2, 0), (0, 0)))[:, :-2] / 8},
+        "a sum that is not cleared",
+        "plus 0.125 times that of latent 1",
+    ),
+    "a later tile weighted wrongly": (
+        {"s": lambda s: s + np.float32(0.3) * (np.arange(s.shape[2]) >= 16)},
+        "the sums over tiles",
+        "for keys 17 and up",
+    ),
     "a halved output": ({"attention": lambda a: a / 2}, "a constant factor", "0.5 times the true one"),
     "a key of zeros": (
         {"s": lambda s: np.pad(s, ((0, 0), (0, 0), (0, 1))), "p": lambda p: p[..., :-1]},

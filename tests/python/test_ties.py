@@ -85,7 +85,7 @@ def test_heads_that_are_flat_or_faint_each_in_its_own_way(oracle):
 
 
 def test_twins_cancel_only_where_they_are_exact_opposites(oracle):
-    """Signs and powers of two move between a twin's factors, and half of the time one weight is then changed."""
+    """Signs and powers of two move between the factors. In every other case, one weight is then changed."""
     cases = []
     for seed in range(120):
         rng = np.random.default_rng(seed)

@@ -12,7 +12,7 @@ from corners import CORNERS
 from hardware import HARDWARE, FlushesInTiles, FlushesOperands, FlushesResults
 from resampler_oracle import check, compare
 from unusual import UNUSUAL
-from wrong import STORAGE, Correct, Online
+from wrong import STORAGE, WRONG, Correct, Online
 
 UNIT = {"float16": 2.0**-11, "bfloat16": 2.0**-8}
 SMALL = {"n_latents": "1-20", "n_feats": "1-300", "heads": "1-4", "head_width": "1-32"}
@@ -211,3 +211,17 @@ def test_compare_takes_the_dtype_from_the_output(dtype):
 def test_compute_needs_a_wider_dtype(options):
     with pytest.raises(ValueError, match="compute"):
         check(Correct("float32"), **{"compute": "tf32", **options})
+
+
+@pytest.mark.parametrize("scale", [0.8, 1.1, 1.3])
+def test_a_wrong_scale_is_not_taken_for_a_mistake_that_resembles_it(scale):
+    case = model_case("bfloat16", 24, 400)
+    assert compare(faulty("bfloat16", scale)(*case), *case, "bfloat16").mistakes == ["scale"]
+
+
+@pytest.mark.parametrize("name", ["softmax-twice", "softmax-over-heads"])
+@pytest.mark.parametrize("shape", [(16, 300, 256, 4), (6, 90, 48, 3)])
+def test_one_noisy_case_does_not_blame_the_scale_for_another_fault(name, shape):
+    case = model_case("bfloat16", *shape)
+    report = compare(WRONG[name]("bfloat16")(*case), *case, "bfloat16")
+    assert report.verdict == "fail" and "scale" not in report.mistakes

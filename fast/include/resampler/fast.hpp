@@ -30,5 +30,10 @@ Matrix fast_forward(const Problem& problem, const FastOptions& options = {});
 
 /// a b on the same kernel, where a has as many columns as b has rows.
 Matrix matrix_product(MatrixView a, MatrixView b);
+/// Only the terms k of that product from `first` up to `end`.
+Matrix partial_product(MatrixView a, MatrixView b, size_t first, size_t end);
+
+/// Replaces each x by exp(x - shift), where no x is above the shift, and gives their total.
+double exponentiate(std::span<double> row, double shift);
 
 }  // namespace resampler

@@ -3,6 +3,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/numbers-inl.hpp"
+#include "resampler/fast.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace resampler::kernels::HWY_NAMESPACE {
@@ -52,6 +53,24 @@ void apply_factor_as(Panel from, Panel to, size_t rows, size_t cols, Panel softm
   }
 }
 
+double Exponentiate(std::span<double> row, double shift) {
+  Vec totals = splat(0);
+  double total = 0;
+  for (size_t first = 0; first < row.size(); first += kLanes) {
+    const std::span<double> part = row.subspan(first, std::min(kLanes, row.size() - first));
+    const Vec x = part.size() == kLanes ? hn::Sub(load(part.data()), splat(shift)) : splat(NAN);
+    // The vector exp gives 0 too early for results that are nearly subnormal, and drops a NaN.
+    if (hn::AllTrue(kTag, hn::Or(hn::Gt(x, splat(-700)), hn::Lt(x, splat(-746))))) {
+      const Vec weights = exp(Single{x}).hi;
+      store(weights, part.data());
+      totals = hn::Add(totals, weights);
+    } else {
+      for (double& score : part) total += score = std::exp(score - shift);
+    }
+  }
+  return total + hn::GetLane(hn::SumOfLanes(kTag, totals));
+}
+
 void FoldScores(const Panel& scores, size_t keys, size_t cols, Scale given, const Panel& softmax,
                 Write write) {
   (scores.lo != nullptr ? fold_scores_as<Pair> : fold_scores_as<Single>)(scores, keys, cols, given, softmax,
@@ -72,6 +91,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace resampler::kernels {
 
+HWY_EXPORT(Exponentiate);
 HWY_EXPORT(FoldScores);
 HWY_EXPORT(InvertTotals);
 HWY_EXPORT(ApplyFactor);
@@ -88,4 +108,9 @@ void apply_factor(const Panel& from, const Panel& to, size_t rows, size_t cols, 
 }
 
 }  // namespace resampler::kernels
+
+double resampler::exponentiate(std::span<double> row, double shift) {
+  using namespace kernels;
+  return HWY_DYNAMIC_DISPATCH(Exponentiate)(row, shift);
+}
 #endif

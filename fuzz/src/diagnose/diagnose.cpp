@@ -3,8 +3,13 @@
 
 #include <fmt/format.h>
 
+#include "diagnose/reproduce.hpp"
+
 namespace resampler {
 namespace {
+
+/// Arbitrary: a free parameter or a second mistake fits too easily on fewer wrong entries.
+constexpr size_t kFewestToFit = 32;
 
 /// The catalogue's own, with those that these outputs and edges point to.
 Numbers numbers_for(const Evidence& evidence) {
@@ -43,8 +48,7 @@ bool explain_formula(const Evidence& evidence, Dtype dtype, Diagnosis& diagnosis
   }
   if (large && match_catalogue(mistakes, evidence, dtype, Search::kCommonest, diagnosis)) return true;
   if (match_catalogue(mistakes, evidence, dtype, Search::kEveryVariant, diagnosis)) return true;
-  // A free parameter or a second mistake fits too easily on little evidence.
-  if (wrong_entries(evidence.failing) < 32) return false;
+  if (wrong_entries(evidence.failing) < kFewestToFit) return false;
   return fit_scale(evidence.failing, dtype, diagnosis) || fit_softmax(evidence, dtype, diagnosis) ||
          (!large && match_catalogue(catalogue(), evidence, dtype, Search::kPairs, diagnosis));
 }
@@ -63,6 +67,7 @@ bool explain_values(const Evidence& evidence, Diagnosis& diagnosis) {
     diagnosis.looser.push_back({contract.dtype, true, contract.compute});
     return true;
   }
+  if (wrong_entries(evidence.failing) >= kFewestToFit && name_plain_scale(evidence, diagnosis)) return true;
   const Trial& smallest = *evidence.failing[0];
   // There the catalogue is dear, and could only add which intermediate is too narrow.
   if (is_large(smallest) && is_faint(smallest) && !narrower_contracts(evidence.failing).empty())
@@ -82,6 +87,23 @@ bool explain_values(const Evidence& evidence, Diagnosis& diagnosis) {
   }
   diagnosis.notes.emplace_back("That reproduces the outputs to float32's precision only.");
   return true;
+}
+
+/// Many faults leave the weights all but equal, and a small enough scale would pass for any of them.
+void doubt_a_vanishing_scale(const Trials& wrong_values, Diagnosis& diagnosis) {
+  const auto is_flat = [](const auto& trial) {
+    Wiring flat(trial->arguments);
+    flat.scale = 0;
+    return fit(*trial, flat, trial->contract.arithmetic()).has_value();
+  };
+  if (!std::ranges::contains(diagnosis.causes, "scale", &Diagnosis::Cause::name) ||
+      !std::ranges::all_of(wrong_values, is_flat))
+    return;
+  diagnosis.causes.clear();
+  diagnosis.notes.emplace_back(
+      "The outputs are those of equal weights: the scores have no effect that shows. A far too small scale, "
+      "a "
+      "second softmax, or zeros for Q or K would each do that.");
 }
 
 }  // namespace
@@ -141,6 +163,7 @@ Diagnosis diagnose(const Evidence& evidence, std::span<const Outcome> outcomes) 
     diagnosis.causes.clear();
   }
   if (!rest.failing.empty() && !explain_values(rest, diagnosis)) diagnosis.causes.clear();
+  doubt_a_vanishing_scale(rest.failing, diagnosis);
   if (Diagnosis whole;
       diagnosis.causes.empty() && diagnosis.looser.empty() && !inexact.empty() &&
       (name_bias(inexact, whole) || (rest.failing.empty() && fit_precision(inexact, whole)))) {

@@ -64,6 +64,8 @@ bool match_catalogue(const std::vector<Mistake>& mistakes, const Evidence& evide
                      Search search, Diagnosis& diagnosis);
 /// Solves for the scale.
 bool fit_scale(const Trials& wrong_values, Dtype dtype, Diagnosis& diagnosis);
+/// Spares a large case the other searches, where a scale explains its worst row.
+bool name_plain_scale(const Evidence& evidence, Diagnosis& diagnosis);
 /// Solves for a cap, a clamp or an epsilon in the softmax.
 bool fit_softmax(const Evidence& evidence, Dtype dtype, Diagnosis& diagnosis);
 /// Sees whether the outputs are right but for the rounding errors of a narrower type.

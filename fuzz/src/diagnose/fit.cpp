@@ -10,6 +10,7 @@
 #include "cases/demand.hpp"
 #include "diagnose/diagnose.hpp"
 #include "diagnose/reproduce.hpp"
+#include "diagnose/worst_row.hpp"
 #include "resampler/case_file.hpp"
 
 namespace resampler {
@@ -28,9 +29,24 @@ struct Dial {
   int farthest_octave;
 };
 
-/// The number that best explains these outputs: a coarse search, Brent's method, then Gauss-Newton to the
-/// last digits.
-double best_setting(const Trials& trials, const Dial& dial) {
+using Loss = std::function<double(double octaves)>;
+
+/// The floors of the deepest valleys: a coarse search, then Brent's method.
+std::vector<double> valleys_of(const Loss& loss, int farthest_octave, double step, size_t count) {
+  constexpr int kBits = 12;                     // Arbitrary.
+  std::vector<std::pair<double, double>> grid;  // Loss and octaves, from the centre outwards.
+  for (int i = 0; i * step <= 2 * farthest_octave; ++i) {
+    const double octaves = step * (i % 2 == 0 ? i : -i - 1) / 2;
+    grid.emplace_back(loss(octaves), octaves);
+  }
+  std::ranges::stable_sort(grid, {}, &std::pair<double, double>::first);
+  return collect(grid | std::views::take(count) | std::views::values, [&](double octaves) {
+    return boost::math::tools::brent_find_minima(loss, octaves - step, octaves + step, kBits).first;
+  });
+}
+
+/// The number that best explains these outputs, by Gauss-Newton from `start` or from each valley's floor.
+double best_setting(const Trials& trials, const Dial& dial, std::optional<double> start = std::nullopt) {
   const auto residuals = [&](double octaves) {
     std::vector<double> all;
     for (const auto& trial : trials) {
@@ -54,28 +70,40 @@ double best_setting(const Trials& trials, const Dial& dial) {
   };
   // With few entries the loss has several valleys, some of them narrow. All of these are arbitrary.
   constexpr size_t kFewEntries = 64;
-  constexpr int kBits = 12;
   const bool has_few = trials.size() == 1 && trials[0]->reply.output.cells().size() <= kFewEntries;
-  const double step = has_few ? 1.0 / 8 : 1;
-  std::vector<std::pair<double, double>> grid;  // Loss and octaves, from the centre outwards.
-  for (int i = 0; i * step <= 2 * dial.farthest_octave; ++i) {
-    const double octaves = step * (i % 2 == 0 ? i : -i - 1) / 2;
-    grid.emplace_back(loss(octaves), octaves);
-  }
-  std::ranges::stable_sort(grid, {}, &std::pair<double, double>::first);
-  grid.resize(has_few ? 8 : 1);
-  for (auto& [least, octaves] : grid) {
-    octaves = boost::math::tools::brent_find_minima(loss, octaves - step, octaves + step, kBits).first;
-    for (int turn = 0; turn < 3; ++turn) {
+  std::vector<double> floors = start     ? std::vector{*start}
+                               : has_few ? valleys_of(loss, dial.farthest_octave, 1.0 / 8, 8)
+                                         : valleys_of(loss, dial.farthest_octave, 1, 1);
+  for (double& octaves : floors) {
+    constexpr double kSmallStep = 1e-6;
+    double change = HUGE_VAL;
+    for (int turn = 0; turn < 3 && std::abs(change) > square(kSmallStep); ++turn) {
       const std::vector<double> here = residuals(octaves);
-      std::vector<double> slope = residuals(octaves + 1e-6);
-      std::ranges::transform(slope, here, slope.begin(), [](double a, double b) { return (a - b) / 1e-6; });
-      const double change = dot(slope, here) / dot(slope, slope);
+      std::vector<double> slope = residuals(octaves + kSmallStep);
+      std::ranges::transform(slope, here, slope.begin(),
+                             [](double a, double b) { return (a - b) / kSmallStep; });
+      change = dot(slope, here) / dot(slope, slope);
       if (std::abs(change) < 0.01) octaves -= change;
     }
-    least = loss(octaves);
   }
-  return dial.centre * std::exp2(std::ranges::min(grid, {}, &std::pair<double, double>::first).second);
+  return dial.centre * std::exp2(std::ranges::min(floors, {}, loss));
+}
+
+constexpr int kFarthestOctaveOfAScale = 6;  // Arbitrary.
+
+/// How many octaves the scale is off by, if that alone explains the worst row of a large case.
+std::optional<double> octaves_by_worst_row(const Trial& trial) {
+  constexpr double kMostMisfit = 0.03;  // Arbitrary: only what is tried first rests on it.
+  Wiring wiring(trial.arguments);
+  if (!is_large(trial) || wiring.right_scale() == 0) return std::nullopt;
+  const WorstRow row(trial);
+  const auto loss = [&](double octaves) {
+    wiring.scale = wiring.right_scale() * std::exp2(octaves);
+    const double misfit = row.misfit(wiring);
+    return std::isnan(misfit) ? HUGE_VAL : misfit;
+  };
+  const double octaves = valleys_of(loss, kFarthestOctaveOfAScale, 1, 1)[0];
+  return loss(octaves) < kMostMisfit ? std::optional(octaves) : std::nullopt;
 }
 
 /// The solved number, after its roundings to fewer digits, since people write round numbers.
@@ -131,8 +159,9 @@ bool fit_scale(const Trials& wrong_values, Dtype dtype, Diagnosis& diagnosis) {
   double clearest_scale = 0;
   for (const auto& trial : wrong_values) {
     const auto wire = [](const Trial& t, double scale) { return with_scale(t.arguments, scale); };
-    constexpr int kFarthestOctave = 6;  // Arbitrary.
-    const double scale = best_setting({trial}, {wire, Wiring(trial->arguments).scale, kFarthestOctave});
+    const double scale =
+        best_setting({trial}, {wire, Wiring(trial->arguments).scale, kFarthestOctaveOfAScale},
+                     octaves_by_worst_row(*trial));
     const auto found = fit(*trial, with_scale(trial->arguments, scale), dtype, 1.5);
     if (!found) return false;
     if (!found->telling || (clearest != nullptr && trial->judgement.wrong <= clearest->judgement.wrong)) {
@@ -146,6 +175,23 @@ bool fit_scale(const Trials& wrong_values, Dtype dtype, Diagnosis& diagnosis) {
                                      clearest->shape.head_width, 1 / clearest_scale,
                                      right_scaling(Wiring(clearest->arguments), "it needs", 6)));
   return true;
+}
+
+bool name_plain_scale(const Evidence& evidence, Diagnosis& diagnosis) {
+  const Trial& first = *evidence.failing[0];
+  const std::optional<double> octaves = octaves_by_worst_row(first);
+  if (!octaves) return false;
+  constexpr double kNear = 0.02;  // Arbitrary, in octaves.
+  std::vector<Mistake> scales = wiring_mistakes();
+  std::erase_if(scales, [](const Mistake& mistake) { return mistake.name != "scale"; });
+  std::erase_if(scales.at(0).variants, [&](const Variant& variant) {
+    Wiring wiring(first.arguments);
+    variant(wiring, first.contract);
+    return !(std::abs(std::log2(wiring.scale / wiring.right_scale()) - *octaves) < kNear);
+  });
+  const Dtype dtype = first.contract.arithmetic();
+  return match_catalogue(scales, evidence, dtype, Search::kEveryVariant, diagnosis) ||
+         fit_scale(evidence.failing, dtype, diagnosis);
 }
 
 bool fit_softmax(const Evidence& evidence, Dtype dtype, Diagnosis& diagnosis) {

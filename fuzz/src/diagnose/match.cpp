@@ -83,6 +83,13 @@ std::optional<Match> test(const Theory& theory, const Evidence& evidence, Dtype 
     match.misfit += found->misfit;
     telling += found->telling ? 1 : 0;
   }
+  const auto is_enough_alone = [&](const Suspect& suspect) {
+    return std::ranges::all_of(evidence.failing, [&](const auto& trial) {
+      const auto wiring = wire({suspect}, *trial);
+      return wiring && fit(*trial, *wiring, dtype);
+    });
+  };
+  if (theory.size() > 1 && std::ranges::any_of(theory, is_enough_alone)) return std::nullopt;
   match.contradictions = static_cast<size_t>(std::ranges::count_if(evidence.passing, contradicts));
   const bool outweighed = match.contradictions > 0 && (theory.size() > 1 || telling < kCasesToOutweighPasses);
   return 2 * telling < evidence.failing.size() || outweighed ? std::nullopt : std::optional(match);
@@ -107,6 +114,7 @@ bool match_catalogue(const std::vector<Mistake>& mistakes, const Evidence& evide
   const std::vector<Theory> theories =
       search == Search::kPairs ? pairs_of_mistakes(mistakes, evidence.failing)
                                : single_mistakes(mistakes, search == Search::kCommonest ? 1 : SIZE_MAX);
+  if (theories.empty()) return false;
   std::vector<std::optional<Match>> matches(theories.size());
   const Trial& first = *evidence.failing[0];
   const auto worst_row = is_large(first) ? std::optional<WorstRow>(first) : std::nullopt;

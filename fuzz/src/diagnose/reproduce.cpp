@@ -3,6 +3,29 @@
 #include "resampler/answer.hpp"
 
 namespace resampler {
+namespace {
+
+/// In a narrow type, an allowance also holds a mistake that merely resembles the fault. The right one leaves
+/// next to nothing of the error, in the entries that it or the fault moves clearly.
+bool leaves_only_noise(const Trial& trial, const Matrix& mistaken, double rounding) {
+  constexpr double kClearMove = 0.5;     // Arbitrary, in allowances.
+  constexpr double kMostLeft = 1.0 / 8;  // Tuned on wrong scales in bfloat16, of the squared error.
+  double left = 0;
+  double errors = 0;
+  for (size_t i = 0; i < mistaken.cells().size(); ++i) {
+    const auto squared_gap = [&](const Matrix& a, const Matrix& b) {
+      return square(std::max(0.0, std::abs(a.cells()[i] - b.cells()[i]) - rounding) /
+                    trial.expected.allowance.cells()[i]);
+    };
+    const double error = squared_gap(trial.reply.output, trial.expected.values);
+    if (std::max(error, squared_gap(mistaken, trial.expected.values)) < square(kClearMove)) continue;
+    left += squared_gap(trial.reply.output, mistaken);
+    errors += error;
+  }
+  return !(left > kMostLeft * errors);
+}
+
+}  // namespace
 
 std::optional<Fit> fit(const Trial& trial, const Wiring& wiring, Dtype dtype, double rounding_steps) {
   const auto got = trial.reply.output.cells();
@@ -41,8 +64,9 @@ std::optional<Fit> fit(const Trial& trial, const Wiring& wiring, Dtype dtype, do
   const bool apart = std::abs(value - truth[worst]) > allowance.cells()[worst];
   const bool nearer =
       std::abs(got[worst] - value) - rounding < (std::abs(got[worst] - truth[worst]) - rounding) / 2;
-  return Fit{misfit / static_cast<double>(got.size()),
-             wiring.finish || (trial.judgement.kind == Judgement::kWrongValues && apart && nearer)};
+  const bool is_telling = trial.judgement.kind == Judgement::kWrongValues && apart && nearer &&
+                          leaves_only_noise(trial, values, rounding);
+  return Fit{misfit / real(got.size()), wiring.finish || is_telling};
 }
 
 }  // namespace resampler

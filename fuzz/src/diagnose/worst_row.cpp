@@ -44,7 +44,12 @@ double WorstRow::misfit(const Entries& attention) const {
 }
 
 bool WorstRow::rules_out(const Wiring& wiring) const {
-  if (!wiring.changes_only_weights_by_row() || wiring.right_scale() == 0) return false;
+  // Arbitrary. These entries are outside their allowance, and the right account leaves only noise.
+  constexpr double kMostMisfit = 0.8;
+  return wiring.changes_only_weights_by_row() && wiring.right_scale() != 0 && misfit(wiring) > kMostMisfit;
+}
+
+double WorstRow::misfit(const Wiring& wiring) const {
   std::vector<size_t> keys = wiring.keys;
   std::erase_if(keys, [&](size_t key) { return score(0, key) == -HUGE_VAL; });
   Matrix weights = tabulate(shape_.heads, keys.size(), [&](size_t head, size_t i) {
@@ -56,9 +61,7 @@ bool WorstRow::rules_out(const Wiring& wiring) const {
     if (!wiring.softmax) softmax(weights.row(head));
     for (size_t i = 0; i < keys.size(); ++i) add(head, keys[i], weights(head, i), attention);
   }
-  // Arbitrary. These entries are outside their allowance, and the right account leaves only noise.
-  constexpr double kMostMisfit = 0.8;
-  return misfit(attention) > kMostMisfit;
+  return misfit(attention);
 }
 
 }  // namespace resampler

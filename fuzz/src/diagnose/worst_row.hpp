@@ -23,6 +23,8 @@ class WorstRow {
   /// The squared distance of the output from this attention term, as a share of its distance from the true
   /// one.
   double misfit(const Entries& attention) const;
+  /// For a wiring that changes only the weights of each row by itself.
+  double misfit(const Wiring& wiring) const;
   /// False for any wiring that changes more than the keys, the scale, or the softmax of each row by itself.
   bool rules_out(const Wiring& wiring) const;
 

@@ -132,7 +132,7 @@ Matrix with_rounded_operands(const Model& model, Dtype type, Rounding rounding) 
   const auto round = [=](double x) { return truncates ? truncated_to(type, x) : rounded_to(type, x); };
   Wiring wiring(model.arguments());
   wiring.rewrite = [&](Case& c) { c = mapped(std::move(c), round); };
-  wiring.store = round;
+  wiring.store = on_each(round);
   // Kernels differ in which numbers stand for the weights and the heads, but truncation shrinks any of them.
   wiring.stored_stages = kInputs | kProjections | (truncates ? kProbabilities | kHeads : 0);
   const Matrix rounded = model.predict(wiring, Detail::kValues).values;

@@ -10,9 +10,7 @@
 namespace resampler {
 
 void softmax(std::span<double> row, double least_shift, double epsilon) {
-  const double shift = std::max(least_shift, std::ranges::max(row));
-  double total = epsilon;
-  for (double& x : row) total += x = exp_or_zero(x - shift);
+  const double total = epsilon + exponentiate(row, std::max(least_shift, std::ranges::max(row)));
   for (double& x : row) x /= total;
 }
 
@@ -75,7 +73,8 @@ class Model::Run : public RowAlgebra {
     const Noisy hidden{noisy_ ? take_rows(qkv.k.value, hidden_) : Matrix(0, shape_.key_inner())};
     // Arbitrary: a block stays in the cache, yet has rows enough to pay for its passes over K and V.
     const size_t rows_at_once = std::max<size_t>(48, (1 << 16) / wiring_.keys.size());
-    for (size_t head = 0; head < shape_.heads; ++head) {
+    std::vector<double> shrinkages(shape_.heads);
+    const auto attend_in_head = [&](size_t head, size_t /*worker*/) {
       const Noisy queries = head_of(q, head);
       const Noisy keys = transposed_head_of(k, shape_.key_head(head));
       const Noisy values = head_of(v, shape_.key_head(head));
@@ -92,9 +91,14 @@ class Model::Run : public RowAlgebra {
         const Noisy mean = attend(some, keys, values);
         paste(mean.value, heads.value, first, head * shape_.head_width);
         paste(mean.sigma, heads.sigma, first, head * shape_.head_width);
-        heads.shrinkage = std::max(heads.shrinkage, mean.shrinkage);
+        shrinkages[head] = std::max(shrinkages[head], mean.shrinkage);
       }
-    }
+    };
+    constexpr size_t kCostOfAKey = 20;  // Arbitrary: of copying a head's entries, as so many more latents.
+    constexpr size_t kMostThreads = 8;  // Each copies a head of K and V.
+    const size_t threads = threads_for(real((shape_.latents + kCostOfAKey) * keys_.size() * shape_.inner()));
+    parallel_for(shape_.heads, visit_ ? 1 : std::min(kMostThreads, threads), attend_in_head);
+    heads.shrinkage = std::ranges::max(shrinkages);
     return heads;
   }
 
@@ -212,15 +216,28 @@ class Model::Run : public RowAlgebra {
     return result;
   }
 
+  template <class F>
+  Noisy cut(const Noisy& whole, F part) const {
+    return noisy_ ? whole.rearranged(part) : Noisy{part(whole.value)};
+  }
+
   Noisy head_of(const Noisy& whole, size_t head) const {
-    const auto cut = [&](const Matrix& m) {
-      return column_range(m, head * shape_.head_width, shape_.head_width);
-    };
-    return noisy_ ? whole.rearranged(cut) : Noisy{cut(whole.value)};
+    return cut(whole,
+               [&](const Matrix& m) { return column_range(m, head * shape_.head_width, shape_.head_width); });
   }
 
   Noisy transposed_head_of(const Noisy& whole, size_t head) const {
-    return head_of(whole, head).rearranged([](const Matrix& m) { return transposed(m); });
+    return cut(whole, [&](const Matrix& m) {
+      constexpr size_t kRowsAtOnce = 8;  // Fills a cache line of the result at each step.
+      Matrix part(shape_.head_width, m.rows());
+      for (size_t first = 0; first < m.rows(); first += kRowsAtOnce) {
+        for (size_t col = 0; col < part.rows(); ++col) {
+          for (size_t row = first; row < std::min(m.rows(), first + kRowsAtOnce); ++row)
+            part(col, row) = m(row, head * shape_.head_width + col);
+        }
+      }
+      return part;
+    });
   }
 
   /// The keys' mean may be taken off first, in the accumulator's type. A score then errs as the mean key's
@@ -260,6 +277,10 @@ Model::Model(const Case& arguments, Dtype dtype, Detail most_detail)
 Model::Model(const Case& arguments, Dtype dtype, Detail most_detail, const Wiring& wiring)
     : arguments_(arguments), noise_(dtype) {
   const Problem problem(arguments);
+  for (const size_t index : arguments.given()) {
+    if (most_detail == Detail::kValuesAndAllowance)
+      largest_input_ = std::max(largest_input_, largest_size(arguments.tensor(index).cells()));
+  }
   for (size_t index = 0; index < problem.shape().items(); ++index) {
     const Problem item = problem.item(index);
     RowAlgebra algebra(noise_, item, wiring, most_detail);
@@ -297,8 +318,7 @@ Prediction Model::run_items(const Wiring& wiring, Detail detail) const {
   }
   if (!noisy) return all;
   for (double& x : all.allowance.cells()) x = std::isnan(x) ? HUGE_VAL : noise_.sigmas * x;
-  for (const size_t index : arguments_.given())
-    all.largest = std::max(all.largest, largest_size(arguments_.tensor(index).cells()));
+  all.largest = std::max(all.largest, largest_input_);
   return all;
 }
 

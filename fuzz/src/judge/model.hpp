@@ -52,6 +52,7 @@ class Model {
   const Case& arguments_;
   Noise noise_;
   std::vector<Item> items_;
+  double largest_input_ = 0;
 };
 
 /// The output without any attention: the residual and bo, each through `convert` if there is one.

@@ -39,12 +39,11 @@ Matrix squared(Matrix m) {
 
 /// A long sum can swell and then cancel, as over a ramp, so it is followed by quarters.
 struct Course {
-  Course(const Matrix& a, MatrixView b) : sum(a.rows(), b.cols()), peak(sum), parts_squared(sum) {
+  Course(const Matrix& a, MatrixView b)
+      : sum(a.rows(), b.cols()), peak(a.rows(), b.cols()), parts_squared(a.rows(), b.cols()) {
     const size_t parts = a.cols() > 8 ? 4 : 1;
     for (size_t part = 0; part < parts; ++part) {
-      const size_t first = a.cols() * part / parts;
-      const size_t count = a.cols() * (part + 1) / parts - first;
-      const Matrix terms = matrix_product(column_range(a, first, count), b.some_rows(first, count));
+      const Matrix terms = partial_product(a, b, a.cols() * part / parts, a.cols() * (part + 1) / parts);
       for (size_t i = 0; i < sum.cells().size(); ++i) {
         sum.cells()[i] += terms.cells()[i];
         peak.cells()[i] = std::max(peak.cells()[i], std::abs(sum.cells()[i]));

@@ -35,12 +35,12 @@ void RowAlgebra::note_size(MatrixView matrix, double factor) {
     if (!(std::abs(x) <= most)) [[unlikely]]
       most = std::isnan(x) ? HUGE_VAL : std::abs(x);
   }
+  const std::scoped_lock lock(noting_);
   largest = std::max(largest, most * factor);
 }
 
 void RowAlgebra::store(Stage stage, Matrix& matrix) const {
-  if ((wiring_.stored_stages & stage) == 0) return;
-  for (double& x : matrix.cells()) x = wiring_.store(x);
+  if ((wiring_.stored_stages & stage) != 0) wiring_.store(matrix.cells());
 }
 
 Noisy RowAlgebra::input(MatrixView tensor) const {
@@ -92,7 +92,10 @@ Noisy RowAlgebra::norm(Noisy rows, MatrixView weight, MatrixView bias) {
   const size_t divisor = wiring_.is_variance_unbiased && size > 1 ? size - 1 : size;
   const double eps = item_->spec.eps;
   const bool rounds_steps = (wiring_.stored_stages & kNormSteps) != 0;
-  const auto step = [&](double x) { return rounds_steps ? wiring_.store(x) : x; };
+  const auto step = [&](double x) {
+    if (rounds_steps) wiring_.store({&x, 1});
+    return x;
+  };
   note_size(rows.value);
   // The squares are summed in float32 or wider, which in float16 has room for them.
   if (noise_.dtype != Dtype::kFloat16 && noisy_)

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <mutex>
+
 #include "judge/noise.hpp"
 #include "judge/wiring.hpp"
 #include "resampler/formula.hpp"
@@ -39,6 +41,9 @@ class RowAlgebra {
   const Problem& item_;
   const Wiring& wiring_;
   bool noisy_;
+
+ private:
+  std::mutex noting_;  // Heads run side by side.
 };
 
 }  // namespace resampler

@@ -95,23 +95,32 @@ const std::vector<Matrix>& WholeOutputTest::controls() const {
   if (!controls_.empty()) return controls_;
   const Noise& noise = model_.noise();
   const Dtype output_type = noise.output_type;
-  const Case converted = rounded_to(noise.dtype, model_.arguments());
-  const std::optional<Model> own = converted == model_.arguments()
-                                       ? std::nullopt
-                                       : std::make_optional<Model>(converted, noise.dtype, Detail::kValues);
+  const Case& given = model_.arguments();
+  const auto is_held = [&](size_t index) { return holds(noise.dtype, given.tensor(index).cells()); };
+  const std::optional<Case> changed = std::ranges::all_of(given.given(), is_held)
+                                          ? std::nullopt
+                                          : std::optional(rounded_to(noise.dtype, given));
+  const Case& converted = changed ? *changed : given;
+  const std::optional<Model> own =
+      changed ? std::make_optional<Model>(converted, noise.dtype, Detail::kValues) : std::nullopt;
   // In float32 a sum that truncates errs far more than storing it does, so the grid is made that coarse.
   const double splitter = 1 + std::exp2(std::ceil(std::log2(model_.score_shrinkage() / 0x1p-53)));
-  const auto round = [&](double x) {
-    return noise.is_narrow() ? rounded_to(noise.dtype, x) : x * splitter - (x * splitter - x);  // Veltkamp's.
+  const auto round = [&](std::span<double> numbers) {
+    if (noise.is_narrow()) return round_to(noise.dtype, numbers);
+    for (double& x : numbers) x = x * splitter - (x * splitter - x);  // Veltkamp's.
   };
   std::vector<Matrix> controls(kGrids + 1);
   const auto run_control = [&](size_t index, size_t /*worker*/) {
     const double stretch = std::exp2(real(index % kGrids) / kGrids);  // Grid 0 is the type's own.
     Wiring wiring(converted);
-    wiring.store = [&](double x) { return round(x * stretch) / stretch; };
+    wiring.store = [&](std::span<double> numbers) {
+      for (double& x : numbers) x *= stretch;
+      round(numbers);
+      for (double& x : numbers) x /= stretch;
+    };
     wiring.stored_stages = kAllStages | kInputs | kNormSteps;
     if (index == kGrids) {  // The last one loses the weights that an accumulator can swallow.
-      wiring.store = [&](double p) { return p < kSwallowedWeight * noise.sum_unit ? 0 : p; };
+      wiring.store = on_each([&](double p) { return p < kSwallowedWeight * noise.sum_unit ? 0 : p; });
       wiring.stored_stages = kProbabilities;
     }
     const auto finish = [&](double x, double converted_offset, double offset) {

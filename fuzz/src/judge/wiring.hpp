@@ -18,6 +18,12 @@ inline Case mapped(Case arguments, const std::function<double(double)>& f) {
   return arguments;
 }
 
+/// `f` on each of many numbers, in place.
+template <class F>
+auto on_each(F f) {
+  return [f](std::span<double> numbers) { std::ranges::transform(numbers, numbers.begin(), f); };
+}
+
 /// The intermediates that an implementation might store badly, as bits.
 enum Stage : unsigned {
   kProjections = 1,
@@ -73,8 +79,8 @@ struct Wiring {
   /// From scaled scores to weights. Rows are (head, latent); columns are keys.
   Rearrange softmax;
   bool softmax_needs_all_rows = false;
-  /// Applied to each entry of the `stored_stages`.
-  std::function<double(double)> store;
+  /// Changes the entries of the `stored_stages` in place.
+  std::function<void(std::span<double>)> store;
   unsigned stored_stages = 0;
 
   enum class Residual { kLatents, kNormed, kQueries, kBeforeProjection } residual = Residual::kLatents;

@@ -50,7 +50,7 @@ std::vector<Variant> early_rounding() {
   for (unsigned stages = 1; stages <= kAllStages; ++stages) {
     variants.emplace_back([=](Wiring& w, const Contract& contract) -> std::string {
       if (contract.arithmetic() > Dtype::kFloat32) return {};
-      w.store = to_four_decimals;
+      w.store = on_each(to_four_decimals);
       w.stored_stages = stages;
       return fmt::format("{} are rounded to 4 decimals on the way; round only the final output",
                          stage_names(stages));
@@ -65,7 +65,7 @@ std::vector<Variant> narrow_intermediates() {
     for (const Dtype narrow : {Dtype::kBfloat16, Dtype::kFloat16, Dtype::kFloat32}) {
       variants.emplace_back([=](Wiring& w, const Contract& contract) -> std::string {
         if (narrow <= contract.arithmetic()) return {};
-        w.store = [=](double x) { return rounded_to(narrow, x); };
+        w.store = [=](std::span<double> numbers) { round_to(narrow, numbers); };
         w.stored_stages = stages;
         return fmt::format("{} pass through {}; keep them in {}", stage_names(stages), traits(narrow).name,
                            traits(contract.arithmetic()).name);
@@ -90,7 +90,7 @@ std::vector<Variant> flushed_subnormals() {
   const auto variant = [=](bool in_inputs, unsigned stages, bool is_online, const char* where) -> Variant {
     return [=](Wiring& w, const Contract& contract) -> std::string {
       if (contract.arithmetic() != Dtype::kFloat16) return {};
-      w.store = flush;
+      w.store = on_each(flush);
       w.stored_stages = is_online ? stages & ~kProbabilities : stages;
       if (is_online) w.softmax = flush_before_dividing;
       if (in_inputs) add_rewrite(w, [=](Case& c) { c = mapped(std::move(c), flush); });

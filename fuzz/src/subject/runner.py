@@ -15,6 +15,7 @@ import ast
 import gc
 import importlib.util
 import json
+import math
 import os
 import traceback
 import types
@@ -23,6 +24,7 @@ from io import BufferedReader
 from typing import Any, TextIO
 
 BY_POSITION = 6
+MANY_NUMBERS = 100_000
 
 
 def plain(value: object) -> object:
@@ -118,6 +120,9 @@ def answer(module: types.ModuleType, header: bytes, requests: BufferedReader, re
     originals = {name: read_tensor(requests, name, shape) for name, shape in shapes.items()}
     tensors = {name: copied(tensor) for name, tensor in originals.items()}
     options = dict(list(tensors.items())[BY_POSITION:])
+    if sum(map(math.prod, shapes.values())) > MANY_NUMBERS:
+        gc.freeze()  # These two make the lists old, which spares them the next collections too.
+        gc.unfreeze()
     if collecting:
         gc.enable()
     try:
@@ -142,6 +147,8 @@ def serve(path: str) -> None:
 
     sys.argv = [path]
     sys.dont_write_bytecode = True
+    # Idle OpenBLAS threads would spin for 2^28 cycles, on the core that makes the next case.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     try:
         module = load(path)

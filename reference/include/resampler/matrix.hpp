@@ -128,7 +128,10 @@ void paste(const From& block, Grid<T>& into, size_t row, size_t col) {
 /// Of the numbers' absolute values; 0 if there are none.
 inline double largest_size(std::span<const double> numbers) {
   double largest = 0;
-  for (const double x : numbers) largest = std::max(largest, std::abs(x));
+  for (const double x : numbers) {
+    if (std::abs(x) > largest) [[unlikely]]  // A branch, since a running maximum would wait at each step.
+      largest = std::abs(x);
+  }
   return largest;
 }
 

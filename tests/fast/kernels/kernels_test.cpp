@@ -1,8 +1,11 @@
 // The figures that the proof takes from the kernels, against 50-digit arithmetic.
 #include <gtest/gtest.h>
 
+#include <numeric>
+
 #include "fast/src/scratch.hpp"
 #include "reference/src/ball.hpp"
+#include "resampler/fast.hpp"
 #include "resampler/simd.hpp"
 #include "support.hpp"
 
@@ -57,6 +60,20 @@ void expect_exp_within(bool double_double, double lowest, double relative_error)
 TEST(Kernels, ExpUsesUnderHalfOfItsCharge) { expect_exp_within(false, -700, 4 * 0x1p-53); }
 
 TEST(Kernels, DoubleDoubleExpIsWithinItsBound) { expect_exp_within(true, -600, 0x1p-90); }
+
+TEST(Kernels, ARowsExpKeepsSubnormalsAndNaN) {
+  for (const std::string& target : simd_targets()) {
+    const ForcedSimdTarget forced(target);
+    std::vector<double> row(803);
+    std::ranges::iota(row, -799);
+    row[1] = -HUGE_VAL;
+    const std::vector<double> scores = row;
+    EXPECT_NEAR(exponentiate(row, 3), 1 / (1 - std::exp(-1)), 1e-14);
+    for (size_t i = 0; i < row.size(); ++i) EXPECT_DOUBLE_EQ(row[i], std::exp(scores[i] - 3)) << i;
+    row[8] = NAN;
+    EXPECT_TRUE(std::isnan(exponentiate(row, 1)));
+  }
+}
 
 TEST(Kernels, CompensatedProductIsWithinItsBound) {
   constexpr size_t kDepth = 300;

@@ -7,6 +7,8 @@ namespace resampler {
 namespace {
 
 constexpr Scores kMild{2};
+constexpr const char* kJoiningOfTiles =
+    "the sums over tiles or splits of keys: how they are rescaled and joined";
 
 bool found(Prober& p, std::string_view stage, const WeightsProbe& probe, const WrongWeights& wrong,
            const std::optional<FollowUp>& further = {}) {
@@ -74,6 +76,8 @@ bool read_in_turn(Prober& p, const std::vector<WeightsProbe>& probes, std::strin
         return "the order of the keys, or of the values";
       case WeightsFault::kScores:
         return norms_heads ? "the scores, or the norms on Q and K" : "the scores";
+      case WeightsFault::kTiles:
+        return kJoiningOfTiles;
       case WeightsFault::kUnknown:
         return norms_heads ? "the scores, the norms on Q and K, or the softmax" : "the scores or the softmax";
       default:
@@ -145,6 +149,8 @@ bool probe_equal_weights(Prober& p) {
                            p.cases.features().norms_inputs() ? "the inputs' norms, " : "");
       case WeightsFault::kScores:
         return "the scores";
+      case WeightsFault::kTiles:
+        return kJoiningOfTiles;
       case WeightsFault::kSoftmax:
         return "the softmax";
       default:

@@ -122,13 +122,19 @@ std::optional<FollowUp> follow_excess(Prober& p, const WrongWeights& wrong) {
   const size_t row = table.wrong_entries()[0].row;
   const auto entries = collect(index_range(0, table.got.cols()), [&](size_t col) { return Entry{row, col}; });
   if (table.gain(entries)) return {};
-  for (size_t other = 0; other < row; ++other) {
-    if (!table.all_agree(entries,
-                         [&](Entry e) { return table.truth(row, e.col) + table.truth(other, e.col); }))
-      continue;
-    return {{"a sum that is not cleared (in the weighted sum of the values, or in the output projection)",
-             fmt::format("With uneven scores, {} has its own output plus that of {}", place(table.rows, row),
-                         place(table.rows, other))}};
+  double excess = 0;
+  for (const Entry e : entries) excess += table.error(e);
+  for (const double share : {1.0, excess}) {
+    for (size_t other = 0; other < row; ++other) {
+      if (!table.all_agree(
+              entries, [&](Entry e) { return table.truth(row, e.col) + share * table.truth(other, e.col); }))
+        continue;
+      return {
+          {"a sum that is not cleared (in the weighted sum of the values, or in the output projection)",
+           fmt::format("With uneven scores, {} has its own output plus {}that of {}", place(table.rows, row),
+                       share == 1 ? "" : factor_text(share) + " times ", place(table.rows, other))}};
+    }
+    if (!table.is_clear()) break;
   }
   return {};
 }
@@ -161,7 +167,11 @@ std::optional<FollowUp> follow_factor(Prober& p, const WrongWeights& wrong) {
 
 std::optional<FollowUp> follow_to_q_and_k(Prober& p, const WeightsProbe& probe, const WrongWeights& wrong) {
   const bool norms_heads = p.cases.features().has(Feature::kQkNorm);
-  if (!wrong.cuts.empty() && wrong.table.rounding_like()) return {};
+  if (!wrong.cuts.empty() && wrong.table.rounding_like()) {
+    if (!probe.scores.do_keys_differ) return {};
+    return {{"the queries or the keys, or Wq or Wk, which keep too few digits",
+             "The same scores come out right from simpler queries and keys"}};
+  }
   if (probe.scores.do_keys_differ) return {{"which head's keys meet which head's queries", {}}};
   if (depends_on_q_and_k_apart(p, probe)) {
     return {

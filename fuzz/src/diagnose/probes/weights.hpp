@@ -42,7 +42,18 @@ class WeightsReading {
 
 /// What is wrong with some weights.
 struct WeightsFault {
-  enum Kind { kKeys, kPairing, kOtherLatent, kOtherHead, kNothing, kSum, kScores, kSoftmax, kUnknown } kind;
+  enum Kind {
+    kKeys,
+    kPairing,
+    kOtherLatent,
+    kOtherHead,
+    kNothing,
+    kSum,
+    kScores,
+    kSoftmax,
+    kTiles,
+    kUnknown
+  } kind;
   std::string text;                               ///< A clause.
   size_t row = 0;                                 ///< Of the table.
   std::optional<size_t> lost_key = std::nullopt;  ///< In that row, if several others have weight.

@@ -159,9 +159,15 @@ class Accounts {
                                                                : factor_text(t_.gain(run).value_or(NAN)),
           numbered({"key", shape_.keys()}, index_range(cuts_[run.front().col], cuts_[run.back().col + 1]))));
     }
-    return {{WeightsFault::kSoftmax,
-             fmt::format("the weights of {} are the true ones {}{}{}{}", place(t_.rows, row_),
-                         fmt::join(words, ", "), runs.size() > kShown ? " and so on" : "", sum(), also())}};
+    // A key with a score of its own is no tile, and nor are the latents.
+    const auto is_a_tile = [&](const auto& run) {
+      const size_t end = cuts_[run.back().col + 1];
+      return end >= cuts_[run.front().col] + 4 && end != shape_.feats;
+    };
+    return {
+        {std::all_of(runs.begin(), runs.end() - 1, is_a_tile) ? WeightsFault::kTiles : WeightsFault::kSoftmax,
+         fmt::format("the weights of {} are the true ones {}{}{}{}", place(t_.rows, row_),
+                     fmt::join(words, ", "), runs.size() > kShown ? " and so on" : "", sum(), also())}};
   }
 
   Account anything() const {
