@@ -9,9 +9,11 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP module.cpp)
 target_link_libraries(_core PRIVATE resampler::fuzz)
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
-# Python may have loaded an older libstdc++ already, and a wheel goes to machines that have no other.
+# Python may have loaded an older libstdc++ already, and a wheel goes to machines that have no other. The bundled
+# libraries still load one: an RPATH lets them find the interpreter's, where a RUNPATH would hide it, and the
+# system's older one would then break a later `import torch`.
 foreach(target _core resampler-oracle)
-  target_link_options(${target} PRIVATE -static-libstdc++)
+  target_link_options(${target} PRIVATE -static-libstdc++ LINKER:--disable-new-dtags)
 endforeach()
 target_compile_definitions(_core PRIVATE RESAMPLER_VERSION="${PROJECT_VERSION}")
 

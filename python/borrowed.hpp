@@ -71,7 +71,7 @@ class BorrowedTensor {
   Stack parsed_;
 };
 
-/// The statement's seven arguments, and any options.
+/// The seven required arguments, and any options.
 class BorrowedArguments {
  public:
   BorrowedArguments(const nb::tuple& values, const nb::dict& options) {

@@ -1,4 +1,4 @@
-"""The statement's function in pure Python.
+"""The plain block in pure Python.
 
 resampler-oracle check solution.py
 """

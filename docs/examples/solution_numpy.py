@@ -1,4 +1,4 @@
-"""The statement's function in NumPy. Returning an array is fine.
+"""The plain block in NumPy. Returning an array is fine.
 
 resampler-oracle check solution_numpy.py
 """

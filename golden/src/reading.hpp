@@ -11,7 +11,7 @@
 
 namespace resampler {
 
-/// Format 1 is the statement's block, in which no other key counts. Format 2 has the options.
+/// Format 1 is the plain block, in which no other key counts. Format 2 has the options.
 inline constexpr int kLatestFormat = 2;
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 

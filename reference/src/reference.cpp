@@ -100,7 +100,7 @@ Answer reference_answer(const Problem& problem) {
                         });
 }
 
-// In the statement's block scores stay below 1e1245 and values below 1e940, so the last step reaches the
+// In the plain block scores stay below 1e1245 and values below 1e940, so the last step reaches the
 // smallest double for any finite input. Options can leave wider intervals, which still hold the true values.
 Enclosure reference_enclosure(const Problem& problem) {
   const DefaultFloatEnvironment environment;

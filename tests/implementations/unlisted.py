@@ -219,421 +219,8 @@ class Correct:
         return self.partial(scores, v)[0]
 
 
-class EpsOutsideRoot(Correct):
-    """The input norms divide by the standard deviation plus eps, not by the root of variance plus eps."""
-
-    dtype = "float64"
-    block = "layer-norm,bias"
-    stage = "input norm"
-    also = None
-
-    def norm_input(self, x, weight, bias, o):
-        if weight is None:
-            return x
-        x = self.centre(x, o)
-        return self.affine(x / (np.sqrt((x * x).mean(-1, keepdims=True)) + o.eps), weight, bias)
-
-
-class UnitOffsetNormWeight(Correct):
-    """The input norms multiply by 1 + weight, as for a checkpoint that stores zero-centred weights."""
-
-    dtype = "bfloat16"
-    block = "rms-norm,grouped-heads,mask"
-    stage = "input norm"
-    also = None
-
-    def norm_input(self, x, weight, bias, o):
-        return super().norm_input(x, None if weight is None else 1 + weight, bias, o)
-
-
-class QueryTileReloaded(Correct):
-    """The Q projection omits the row tile's offset, so latents past 64 get the first tile's queries."""
-
-    dtype = "float16"
-    block = None
-    stage = "q/k projection"
-    also = None
-
-    def project_q(self, rows, Wq, o):
-        return super().project_q(rows[:, np.arange(rows.shape[1]) % 64], Wq, o)
-
-
-class Int8KeyWeight(Correct):
-    """An export pass leaves Wk quantised to int8 with one scale for the whole tensor."""
-
-    dtype = "float32"
-    block = None
-    stage = "q/k projection"
-    also = None
-
-    def project_k(self, rows, Wk, o):
-        step = np.abs(Wk).max() / 127
-        return super().project_k(rows, np.round(Wk / step) * step if step else Wk, o)
-
-
-class LatentKeysFromQueryWeight(Correct):
-    """Subexpression elimination merges the two projections of the latents, so their keys come from Wq."""
-
-    dtype = "float32"
-    block = None
-    stage = "q/k projection"
-    also = None
-
-    def project_q(self, rows, Wq, o):
-        self.projected = super().project_q(rows, Wq, o)
-        return self.projected
-
-    def project_k(self, rows, Wk, o):
-        k = super().project_k(rows, Wk, o)
-        if o.latents_in_keys:
-            k[:, k.shape[1] - self.projected.shape[1] :] = self.projected[..., : k.shape[2]]
-        return k
-
-
-class ScaleBeforeQueryNorm(Correct):
-    """The scale is folded into Q ahead of the Q norm, which cancels it."""
-
-    dtype = "float32"
-    block = "qk-norm,scale"
-    stage = "q/k norm"
-    also = "scores"
-
-    def norm_q(self, q, o):
-        return super().norm_q(self.store(q * self.scale(q.shape[-1], o)), o)
-
-    def scores(self, q, k, o):
-        return q @ k.swapaxes(-1, -2)
-
-
-class HeadNormOverAllHeads(Correct):
-    """The Q and K norms take their statistics over the whole row, not over each head."""
-
-    dtype = "float16"
-    block = "qk-norm,layer-norm"
-    stage = "q/k norm"
-    also = None
-
-    def norm_heads(self, x, weight, bias, o):
-        if weight is None:
-            return x
-        rows = self.standardise(self.merge_heads(x), o)
-        return self.affine(self.split_heads(rows, x.shape[-1]), weight, bias)
-
-
-class LeftoverAlibi(Correct):
-    """A decoder kernel's ALiBi slopes stay on, and lower each score by its distance from the diagonal."""
-
-    dtype = "bfloat16"
-    block = None
-    stage = "scores"
-    also = None
-
-    def scores(self, q, k, o):
-        n_queries, n_keys = q.shape[2], k.shape[2]
-        slopes = np.exp2(-8 * np.arange(1, o.num_heads + 1) / o.num_heads)
-        distance = np.abs(np.arange(n_keys - n_queries, n_keys)[:, None] - np.arange(n_keys))
-        return super().scores(q, k, o) - self.load(slopes)[:, None, None] * self.load(distance)
-
-
-class MaxOfFirstBlock(Correct):
-    """The row maximum covers only the first 256 keys, so much larger later weights saturate in float16."""
-
-    dtype = "float16"
-    block = None
-    stage = "softmax"
-    also = None
-
-    def shift(self, scores):
-        return super().shift(scores[..., :256])
-
-    def weights(self, shifted):
-        return self.store(np.minimum(np.exp(shifted), 65504))
-
-
-class SoftmaxPerSegment(Correct):
-    """Feats and latents each get a softmax of their own, and the two results are averaged."""
-
-    dtype = "float64"
-    block = None
-    stage = "softmax"
-    also = None
-
-    def hide(self, scores, n_feats, o):
-        self.n_feats = n_feats
-        return super().hide(scores, n_feats, o)
-
-    def attend(self, scores, v):
-        segments = [keys for keys in np.split(np.arange(v.shape[2]), [self.n_feats]) if len(keys)]
-        return sum(self.partial(scores[..., keys], v[:, :, keys])[0] for keys in segments) / len(segments)
-
-
-class MaxStartsAtZero(Correct):
-    """The row maximum starts at 0, so the denominator's 1e-9 floor shrinks rows of very negative scores."""
-
-    dtype = "float32"
-    block = None
-    stage = "softmax"
-    also = None
-
-    def shift(self, scores):
-        return scores.max(-1, keepdims=True, initial=0)
-
-    def normalise(self, weighted, total):
-        return weighted / np.maximum(total, 1e-9)
-
-
-class ChunksOverlap(Correct):
-    """Chunks of 384 keys have an inclusive end, so the first key of each later chunk is attended twice."""
-
-    dtype = "float32"
-    block = None
-    stage = "keys attended"
-    also = None
-
-    def attend(self, scores, v):
-        index = np.arange(v.shape[2])
-        keys = np.concatenate([index[chunk.start : chunk.stop + 1] for chunk in tiles(len(index), 384)])
-        return super().attend(scores[..., keys], v[:, :, keys])
-
-
-class OwnKeyExcluded(Correct):
-    """Each latent skips its own key, as in a graph kernel without self-loops."""
-
-    dtype = "float64"
-    block = None
-    stage = "keys attended"
-    also = None
-
-    def hide(self, scores, n_feats, o):
-        own = np.eye(*scores.shape[-2:], k=n_feats, dtype=bool)
-        return np.where(own, -np.inf, super().hide(scores, n_feats, o))
-
-
-class AlignmentPaddingAttended(Correct):
-    """K and V are padded with zeros to a multiple of 8 rows, and the padding is attended."""
-
-    dtype = "float16"
-    block = None
-    stage = "keys attended"
-    also = None
-
-    def attend(self, scores, v):
-        none, tail = (0, 0), (0, -v.shape[2] % 8)
-        return super().attend(np.pad(scores, (none, none, none, tail)), np.pad(v, (none, none, tail, none)))
-
-
-class TileSkippedByFirstKey(Correct):
-    """Each tile of 128 feats after the first is skipped as fully masked if its first feat is hidden."""
-
-    dtype = "float32"
-    block = "mask,batch"
-    stage = "mask"
-    also = "keys attended"
-
-    def read_mask(self, mask):
-        first = np.arange(mask.shape[1]) // 128 * 128
-        return mask & (mask[:, first] | (first == 0))
-
-
-class MaskAsLength(Correct):
-    """The mask is reduced to a count of visible feats, which are then assumed to come first."""
-
-    dtype = "bfloat16"
-    block = "mask,feats-only"
-    stage = "mask"
-    also = None
-
-    def read_mask(self, mask):
-        return np.arange(mask.shape[1]) < mask.sum(-1, keepdims=True)
-
-
-class StaleLastValuePage(Correct):
-    """V is cached in pages of 256 rows, and a partly filled last page is read from the page before it."""
-
-    dtype = "float32"
-    block = None
-    stage = "values"
-    also = None
-
-    def attend(self, scores, v):
-        rows = np.arange(v.shape[2])
-        if len(rows) > 256:
-            rows[len(rows) // 256 * 256 :] -= 256
-        return super().attend(scores, v[:, :, rows])
-
-
-class Fp8Values(Correct):
-    """V passes through a cache that stores it as unscaled 8-bit floats (e4m3)."""
-
-    dtype = "float16"
-    block = None
-    stage = "values"
-    also = None
-
-    def project_v(self, rows, Wv, o):
-        v = np.clip(super().project_v(rows, Wv, o), -448, 448)
-        return self.load(v.astype(ml_dtypes.float8_e4m3fn))
-
-
-class HeadsGatheredByRank(Correct):
-    """Heads are dealt to 8 ranks in turn but gathered rank by rank, which reorders more than 8 heads."""
-
-    dtype = "bfloat16"
-    block = None
-    stage = "heads layout"
-    also = None
-
-    def merge_heads(self, heads):
-        order = np.argsort(np.arange(heads.shape[1]) % 8, kind="stable")
-        return super().merge_heads(heads[:, order])
-
-
-class SquareTransposeElided(Correct):
-    """The transpose that merges heads is dropped if it keeps the shape: with as many latents as heads."""
-
-    dtype = "float32"
-    block = None
-    stage = "heads layout"
-    also = None
-
-    def merge_heads(self, heads):
-        if heads.shape[1] == heads.shape[2]:
-            heads = heads.swapaxes(1, 2)
-        return super().merge_heads(heads)
-
-
-class LastOutputTileUnwritten(Correct):
-    """The output projection rounds its count of 96-column tiles down, so a ragged later tile stays zero."""
-
-    dtype = "float32"
-    block = None
-    stage = "output projection"
-    also = None
-
-    def project_out(self, rows, Wo, o):
-        out = super().project_out(rows, Wo, o)
-        out[..., max(1, out.shape[-1] // 96) * 96 :] = 0
-        return out
-
-
-class ResidualOfScaledLatents(Correct):
-    """The scale is applied to the latents in place on the way to Q, so the residual adds scaled latents."""
-
-    dtype = "float32"
-    block = None
-    stage = "residual"
-    also = None
-
-    def skip(self, latents, normed, width, o):
-        return self.store(latents * self.scale(width, o))
-
-
-class ResidualOfNormedLatents(Correct):
-    """The residual adds the latents after their norm, not as given."""
-
-    dtype = "float32"
-    block = "layer-norm,positions"
-    stage = "residual"
-    also = "input norm"
-
-    def skip(self, latents, normed, width, o):
-        return normed
-
-
-class KeyBiasOnFeatsOnly(Correct):
-    """The latents' keys are projected by a separate call that is not given bk."""
-
-    dtype = "float32"
-    block = "bias,mask"
-    stage = "bias"
-    also = "q/k projection"
-
-    def key_rows(self, c, x, o):
-        self.n_feats = c.shape[1]
-        return super().key_rows(c, x, o)
-
-    def project_k(self, rows, Wk, o):
-        c, x = np.split(rows, [self.n_feats], axis=1)
-        return self.join(self.linear(c, Wk, o.bk), self.linear(x, Wk, None), o)
-
-
-class LatentPositionsInValues(Correct):
-    """The latents' values are projected from the rows that already hold latents_pos."""
-
-    dtype = "float64"
-    block = "positions,bias"
-    stage = "positions"
-    also = "values"
-
-    def value_rows(self, c, x, o):
-        return super().value_rows(c, self.add(x, o.latents_pos), o)
-
-
-class ValueGroupsTiled(Correct):
-    """Grouped V heads are tiled, so head i reads value head i modulo the key heads, while K is right."""
-
-    dtype = "bfloat16"
-    block = "grouped-heads,no-residual"
-    stage = "groups"
-    also = "values"
-
-    def expand_v(self, v, o):
-        return np.tile(v, (1, o.num_heads // v.shape[1], 1, 1))
-
-
-class LatentKeysOfFirstItem(Correct):
-    """The latents' keys are computed for the first item of the batch and reused for every item."""
-
-    dtype = "float32"
-    block = "batch,rms-norm"
-    stage = "batch"
-    also = "q/k projection"
-
-    def key_rows(self, c, x, o):
-        return super().key_rows(c, np.broadcast_to(x[:1], x.shape), o)
-
-
-class AccumulatorNotCleared(Correct):
-    """The accumulator is not cleared between tiles of 32 latents, so each starts from the last result."""
-
-    dtype = "float32"
-    block = None
-    stage = "accumulation"
-    also = None
-
-    def attend(self, scores, v):
-        weights = self.weights(scores - self.shift(scores))
-        total = weights.sum(-1, keepdims=True)
-        weighted = weights @ v
-        accumulator = np.zeros_like(weighted[:, :, :32])
-        out = np.empty_like(weighted)
-        for rows in tiles(weighted.shape[2], 32):
-            accumulator = accumulator[:, :, : rows.stop - rows.start] + weighted[:, :, rows]
-            accumulator = self.normalise(accumulator, total[:, :, rows])
-            out[:, :, rows] = accumulator
-        return out
-
-
-class RingMergeOutOfOrder(Correct):
-    """Merging blocks of 512 keys updates the running log-sum first, which underweights each new block."""
-
-    dtype = "float64"
-    block = None
-    stage = "accumulation"
-    also = None
-
-    def attend(self, scores, v):
-        return reduce(self.merge, self.partials(scores, v, 512))[0]
-
-    def merge(self, running, new):
-        (out, log_sum), (new_out, new_log_sum) = running, new
-        log_sum = np.logaddexp(log_sum, new_log_sum)
-        share = finite_or_zero(1 / (1 + np.exp(log_sum - new_log_sum)))
-        return out + share * (new_out - out), log_sum
-
-
 class SplitsMergedInBaseTwo(Correct):
-    """Splits of 128 keys save natural log-sums, but the step that combines them uses exp2."""
+    """Splits of 384 keys are merged with exp2 of their log-sums, which are natural logarithms."""
 
     dtype = "float32"
     block = None
@@ -641,9 +228,437 @@ class SplitsMergedInBaseTwo(Correct):
     also = "softmax"
 
     def attend(self, scores, v):
-        outs, log_sums = map(np.stack, zip(*self.partials(scores, v, 128), strict=True))
-        shares = np.exp2(log_sums - finite_or_zero(log_sums.max(0)))
+        outs, logs = map(np.stack, zip(*self.partials(scores, v, 384)))
+        shares = np.exp2(logs - finite_or_zero(logs.max(0)))
         return self.normalise((shares * outs).sum(0), shares.sum(0))
+
+
+class AccumulatorKeptAcrossQueryTiles(Correct):
+    """The accumulator is zeroed once, so each tile of 96 queries starts from the previous tile's output."""
+
+    dtype = "bfloat16"
+    block = None
+    stage = "accumulation"
+    also = None
+
+    def attend(self, scores, v):
+        weights = self.weights(scores - self.shift(scores))
+        weighted, total = weights @ v, weights.sum(-1, keepdims=True)
+        accumulator = np.zeros_like(weighted[:, :, :96])
+        out = np.empty_like(weighted)
+        for rows in tiles(out.shape[2], 96):
+            live = accumulator[:, :, : rows.stop - rows.start]
+            live[...] = self.normalise(live + weighted[:, :, rows], total[:, :, rows])
+            out[:, :, rows] = live
+        return out
+
+
+class TreeReductionDropsOddSplit(Correct):
+    """The pairwise merge of 256-key splits loses the unpaired split whenever a level has an odd count."""
+
+    dtype = "float64"
+    block = None
+    stage = "accumulation"
+    also = "keys attended"
+
+    def merge(self, left, right):
+        log = np.logaddexp(left[1], right[1])
+        shift = finite_or_zero(log)
+        return left[0] * np.exp(left[1] - shift) + right[0] * np.exp(right[1] - shift), log
+
+    def attend(self, scores, v):
+        parts = self.partials(scores, v, 256)
+        while len(parts) > 1:
+            parts = [self.merge(left, right) for left, right in zip(parts[::2], parts[1::2])]
+        return parts[0][0]
+
+
+class HeadsStoredAtAlignedPitch(Correct):
+    """Heads are written at a pitch rounded up to 4 columns, and the rows are read as if they were packed."""
+
+    dtype = "float16"
+    block = None
+    stage = "heads layout"
+    also = None
+
+    def merge_heads(self, heads):
+        count, width = heads.shape[1], heads.shape[3]
+        padded = np.pad(heads, ((0, 0), (0, 0), (0, 0), (0, -width % 4)))
+        return super().merge_heads(padded)[..., : count * width]
+
+
+class HeadChunksConcatenatedInReverse(Correct):
+    """Heads run in chunks of 12 to save memory, and each chunk's result is prepended, not appended."""
+
+    dtype = "bfloat16"
+    block = None
+    stage = "heads layout"
+    also = None
+
+    def merge_heads(self, heads):
+        chunks = [heads[:, chunk] for chunk in tiles(heads.shape[1], 12)]
+        return super().merge_heads(reduce(lambda done, new: np.concatenate([new, done], axis=1), chunks))
+
+
+class LastKeyTileShiftedBack(Correct):
+    """A ragged last tile of 128 keys is moved back to stay in bounds, so the overlap is attended twice."""
+
+    dtype = "float32"
+    block = None
+    stage = "keys attended"
+    also = None
+
+    def attend(self, scores, v):
+        count = v.shape[2]
+        size = min(count, 128)
+        starts = np.minimum(np.arange(0, count, size), count - size)
+        keys = (starts[:, None] + np.arange(size)).ravel()
+        return super().attend(scores[..., keys], v[:, :, keys])
+
+
+class LatentKeysStartOneEarly(Correct):
+    """The latents are appended at the index of the last feat, overwriting it in both keys and values."""
+
+    dtype = "float16"
+    block = None
+    stage = "keys attended"
+    also = None
+
+    def join(self, c, x, o):
+        return super().join(c[:, :-1], x, o) if o.latents_in_keys else c
+
+
+class OutputProjectionInPlace(Correct):
+    """The output projection writes each tile of 64 columns over its input, which later tiles still read."""
+
+    dtype = "float32"
+    block = None
+    stage = "output projection"
+    also = None
+
+    def project_out(self, rows, Wo, o):
+        inner, outer = Wo.shape
+        buffer = np.pad(rows, ((0, 0), (0, 0), (0, max(outer - inner, 0))))
+        for columns in tiles(outer, 64):
+            bias = None if o.bo is None else o.bo[columns]
+            buffer[..., columns] = self.linear(buffer[..., :inner], Wo[:, columns], bias)
+        return buffer[..., :outer]
+
+
+class OutputWeightPeakWraps(Correct):
+    """Wo goes to int8 with a step of absmax / 128 and no clamp, so a column's positive peak wraps to -128."""
+
+    dtype = "bfloat16"
+    block = None
+    stage = "output projection"
+    also = None
+
+    def project_out(self, rows, Wo, o):
+        peak = np.abs(Wo).max(0)
+        step = np.where(peak == 0, 1, peak) / 128
+        codes = np.rint(Wo / step).astype(np.int32).astype(np.int8)
+        return super().project_out(rows, self.load(codes * step), o)
+
+
+class KeyWeightPairsSwapped(Correct):
+    """Wk is packed two rows to a 32-bit word, and the high half is unpacked as the first row of each pair."""
+
+    dtype = "bfloat16"
+    block = None
+    stage = "q/k projection"
+    also = None
+
+    def project_k(self, rows, Wk, o):
+        order = np.minimum(np.arange(len(Wk)) ^ 1, len(Wk) - 1)
+        return super().project_k(rows, Wk[order], o)
+
+
+class QueryInputsClampedToCalibration(Correct):
+    """The input of the query projection is still clipped to the range of +-3 from a static calibration."""
+
+    dtype = "float32"
+    block = None
+    stage = "q/k projection"
+    also = None
+
+    def project_q(self, rows, Wq, o):
+        return super().project_q(np.clip(rows, -3, 3), Wq, o)
+
+
+class ResidualAddedByEverySlice(Correct):
+    """The output GEMM is split into slices 512 deep, and the epilogue of every slice adds the residual."""
+
+    dtype = "float16"
+    block = None
+    stage = "residual"
+    also = "output projection"
+
+    def skip(self, latents, normed, width, o):
+        return latents * len(tiles(width * o.num_heads, 512))
+
+
+class ResidualDowncastToHalf(Correct):
+    """The residual is saved in a bfloat16 activation buffer, although the block runs in float32."""
+
+    dtype = "float32"
+    block = None
+    stage = "residual"
+    also = None
+
+    def skip(self, latents, normed, width, o):
+        return self.load(latents.astype(ml_dtypes.bfloat16))
+
+
+class ScoreTailReadsFromColumnZero(Correct):
+    """Past 64 head columns, the second half of the dot product advances Q's pointer and not K's."""
+
+    dtype = "float16"
+    block = None
+    stage = "scores"
+    also = None
+
+    def scores(self, q, k, o):
+        return super().scores(q, k[..., np.arange(k.shape[-1]) % 64], o)
+
+
+class ScaleFromIntegerRoot(Correct):
+    """The square root of the head width is held in an integer, so only square widths are scaled properly."""
+
+    dtype = "float64"
+    block = None
+    stage = "scores"
+    also = None
+
+    def scale(self, width, o):
+        return 1 / int(width**0.5) if o.scale is None else o.scale
+
+
+class LazyRescaleStillMovesMaximum(Correct):
+    """Online softmax over 64-key tiles skips rescaling when the maximum grows by under 0.5, but adopts it."""
+
+    dtype = "float32"
+    block = None
+    stage = "softmax"
+    also = "accumulation"
+
+    def attend(self, scores, v):
+        peak = np.full_like(scores[..., :1], -np.inf)
+        weighted = total = 0
+        for keys in tiles(v.shape[2], 64):
+            new = np.maximum(peak, scores[..., keys].max(-1, keepdims=True))
+            shift = finite_or_zero(new)
+            decay = np.where(new - peak < 0.5, 1, np.exp(peak - shift))
+            weights = self.weights(scores[..., keys] - shift)
+            weighted = weighted * decay + weights @ v[:, :, keys]
+            total = total * decay + weights.sum(-1, keepdims=True)
+            peak = new
+        return self.normalise(weighted, total)
+
+
+class ExpTableSaturates(Correct):
+    """The exponential covers only [-8, 0] and clamps its argument, so distant keys keep a weight of e^-8."""
+
+    dtype = "float64"
+    block = None
+    stage = "softmax"
+    also = None
+
+    def weights(self, shifted):
+        return super().weights(np.where(np.isneginf(shifted), shifted, np.maximum(shifted, -8)))
+
+
+class ValuePageTableTooShort(Correct):
+    """The value cache has 6 pages of 256 rows and clamps the page index, so later rows reread page 6."""
+
+    dtype = "float16"
+    block = None
+    stage = "values"
+    also = None
+
+    def project_v(self, rows, Wv, o):
+        page, slot = np.divmod(np.arange(rows.shape[1]), 256)
+        return super().project_v(rows, Wv, o)[:, np.minimum(page, 5) * 256 + slot]
+
+
+class ValueCacheScaledByFeatsAlone(Correct):
+    """The value cache takes each column's range from the feats, so latents' values beyond it saturate."""
+
+    dtype = "bfloat16"
+    block = None
+    stage = "values"
+    also = None
+
+    def forward(self, latents, feats, Wq, Wk, Wv, Wo, o):
+        self.n_feats = feats.shape[1]
+        return super().forward(latents, feats, Wq, Wk, Wv, Wo, o)
+
+    def project_v(self, rows, Wv, o):
+        v = super().project_v(rows, Wv, o)
+        limit = np.abs(v[:, : self.n_feats]).max(1, keepdims=True, initial=0)
+        return np.clip(v, -limit, limit)
+
+
+class LatentKeysCachedFromFirstItem(Correct):
+    """The latents' keys and values are built once, from the first item, and shared by the whole batch."""
+
+    dtype = "float32"
+    block = "batch"
+    stage = "batch"
+    also = None
+
+    def join(self, c, x, o):
+        return super().join(c, np.broadcast_to(x[:1], x.shape), o)
+
+
+class MaskTiledOverBatchAndHeads(Correct):
+    """With batch and heads folded into one axis, the mask is tiled where each item's should be repeated."""
+
+    dtype = "float16"
+    block = "batch,mask"
+    stage = "batch"
+    also = "mask"
+
+    def hide(self, scores, n_feats, o):
+        by_head = scores.reshape(scores.shape[1], scores.shape[0], *scores.shape[2:]).swapaxes(0, 1)
+        return super().hide(by_head, n_feats, o).swapaxes(0, 1).reshape(scores.shape)
+
+
+class ValueBiasInFeatsGemmOnly(Correct):
+    """Feats and latents have separate value GEMMs, and only the one for the feats adds the bias."""
+
+    dtype = "bfloat16"
+    block = "bias"
+    stage = "bias"
+    also = "values"
+
+    def forward(self, latents, feats, Wq, Wk, Wv, Wo, o):
+        self.n_feats = feats.shape[1]
+        return super().forward(latents, feats, Wq, Wk, Wv, Wo, o)
+
+    def project_v(self, rows, Wv, o):
+        c, x = np.split(rows, [self.n_feats], axis=1)
+        return np.concatenate([self.linear(c, Wv, o.bv), self.linear(x, Wv, None)], axis=1)
+
+
+class QueryBiasAddedAfterScale(Correct):
+    """The softmax scale is folded into Wq, and the query bias is left unscaled."""
+
+    dtype = "float64"
+    block = "bias"
+    stage = "bias"
+    also = "q/k projection"
+
+    def project_q(self, rows, Wq, o):
+        return self.linear(rows, Wq * self.scale(Wq.shape[1] // o.num_heads, o), o.bq)
+
+    def scores(self, q, k, o):
+        return q @ k.swapaxes(-1, -2)
+
+
+class GroupIndexByShift(Correct):
+    """The key head is found with a right shift, which divides properly only by a power-of-two group size."""
+
+    dtype = "bfloat16"
+    block = "grouped-heads"
+    stage = "groups"
+    also = None
+
+    def expand_k(self, k, o):
+        bits = (o.num_heads // k.shape[1] - 1).bit_length()
+        return k[:, np.arange(o.num_heads) >> bits]
+
+    def expand_v(self, v, o):
+        return self.expand_k(v, o)
+
+
+class VarianceCountsPaddingLanes(Correct):
+    """Rows are zero-padded to 16 lanes and then centred, so each padding lane adds mean^2 to the squares."""
+
+    dtype = "float32"
+    block = "layer-norm"
+    stage = "input norm"
+    also = None
+
+    def norm_input(self, x, weight, bias, o):
+        if weight is None:
+            return x
+        width = x.shape[-1]
+        mean = 0 if o.norm == "rms" else x.mean(-1, keepdims=True)
+        centred = np.pad(x, ((0, 0), (0, 0), (0, -width % 16))) - mean
+        variance = (centred * centred).sum(-1, keepdims=True) / width
+        return self.affine(centred[..., :width] / np.sqrt(variance + o.eps), weight, bias)
+
+
+class RmsSquaresSaturateInHalf(Correct):
+    """The RMS norm keeps its sum of squares in a saturating float16, so rows with a large norm stay large."""
+
+    dtype = "float16"
+    block = "rms-norm"
+    stage = "input norm"
+    also = None
+
+    def norm_input(self, x, weight, bias, o):
+        if weight is None:
+            return x
+        x = self.centre(x, o)
+        squares = np.minimum((x * x).sum(-1, keepdims=True), 65504)
+        return self.affine(x / np.sqrt(squares / x.shape[-1] + o.eps), weight, bias)
+
+
+class MaskTileJudgedByItsEnds(Correct):
+    """A whole tile of 32 feats skips masking when its first and last feats are both visible."""
+
+    dtype = "float64"
+    block = "mask"
+    stage = "mask"
+    also = None
+
+    def read_mask(self, mask):
+        whole = mask.shape[1] // 32 * 32
+        blocks = mask[:, :whole].reshape(len(mask), whole // 32, 32)
+        blocks = blocks | (blocks[..., :1] & blocks[..., -1:])
+        return np.concatenate([blocks.reshape(len(mask), whole), mask[:, whole:]], axis=1)
+
+
+class PositionIdsInBfloat16(Correct):
+    """The feats' position indices are cast to the model's type, so those past 256 round to a neighbour."""
+
+    dtype = "bfloat16"
+    block = "positions"
+    stage = "positions"
+    also = None
+
+    def key_rows(self, c, x, o):
+        if o.feats_pos is not None:
+            ids = self.store(np.arange(c.shape[1], dtype=np.float32)).astype(np.intp)
+            c = self.add(c, o.feats_pos[np.minimum(ids, c.shape[1] - 1)])
+        return self.join(c, self.add(x, o.latents_pos), o)
+
+
+class LatentPositionsAddedInPlace(Correct):
+    """The query path adds the latents' positions in place, so the key path ends up with them twice."""
+
+    dtype = "float64"
+    block = "positions"
+    stage = "positions"
+    also = None
+
+    def key_rows(self, c, x, o):
+        return super().key_rows(c, self.add(x, o.latents_pos), o)
+
+
+class KeyNormWeightFoldedBeforeNorm(Correct):
+    """The key norm's weight is folded into the key projection, so it acts before the RMS is taken."""
+
+    dtype = "float16"
+    block = "qk-norm,rms-norm"
+    stage = "q/k norm"
+    also = None
+
+    def norm_k(self, k, o):
+        if o.k_norm_weight is None:
+            return k
+        return self.affine(self.standardise(k * o.k_norm_weight, o), 1, o.k_norm_bias)
 
 
 FAULTS = {fault.__name__: fault for fault in Correct.__subclasses__()}

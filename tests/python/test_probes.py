@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 from safetensors.numpy import load_file, save_file
 
 from cases import random_tensors
@@ -410,3 +411,31 @@ def test_probes_count_towards_the_cases(oracle):
     oracle("generate", "cases", "--cases", 40)
     names = [path.name for path in Path("cases").iterdir()]
     assert len(names) == 40 and sum("-probe-" in name for name in names) == 10
+
+
+def rounded_case(dtype, query_size=1):
+    tensors = random_tensors(16, 300, 256)
+    tensors["Wq"] *= query_size
+    return *(x.astype(dtype).astype(np.float32) for x in tensors.values()), 4
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_weights_masked_after_the_softmax_are_not_taken_for_padding(seed):
+    case = rounded_case(bfloat16)
+    mask = np.random.default_rng(seed).random(300) > 0.3
+    output = block(p=lambda p: p * np.append(mask, [True] * 16))(*case).astype(bfloat16)
+    report = compare(output, *case, "bfloat16", mask=mask)
+    assert report.verdict == "fail" and set(report.mistakes) <= {"mask-wrong"}
+
+
+@pytest.mark.parametrize("change", [{"s": np.arcsinh}, {"p": lambda p: 0.9 * p + 0.1 / 316}])
+def test_small_scores_do_not_tell_a_scale_from_other_ways_to_even_out_the_weights(change):
+    case = rounded_case(bfloat16, query_size=0.3)
+    report = compare(block(**change)(*case).astype(bfloat16), *case, "bfloat16")
+    assert (report.verdict, report.mistakes) == ("fail", []) and "too even" in str(report)
+
+
+def test_a_cap_is_solved_for_on_one_large_case():
+    case = rounded_case(np.float32)
+    report = compare(block(s=lambda s: 5 * np.tanh(s / 5))(*case), *case, "float32")
+    assert report.mistakes == ["scores-capped"]

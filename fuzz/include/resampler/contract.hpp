@@ -10,7 +10,8 @@
 
 namespace resampler {
 
-/// What an implementation promises. By default, the statement's contract: float64, rounded to 4 decimals.
+/// What an implementation promises. By default, as the original problem statement asks: float64, rounded to 4
+/// decimals.
 struct Contract {
   std::optional<Dtype> dtype = std::nullopt;  ///< Unrounded outputs computed in this type...
   bool rounded = false;                       ///< ...unless this says they are rounded.

@@ -38,7 +38,7 @@ struct BlockChoice {
   std::optional<double> eps = std::nullopt;    ///< Unset, it is kDefaultEps.
 };
 
-/// The shapes that an implementation supports, and its block. What is not set is as the statement promises:
+/// The shapes that an implementation supports, and its block. What is not set is as in the plain block:
 /// any size from 1, and square weights.
 struct ShapeLimits {
   std::optional<Sizes> latents = std::nullopt;

@@ -1,4 +1,4 @@
-// A family makes the statement's block, on a narrower core shape. Dressing adds the options of `--block`,
+// A family makes the plain block, on a narrower core shape. Dressing adds the options of `--block`,
 // large enough for their mistakes to show, without undoing what the family steered. `dressing.cpp` has the
 // steps, `masks.cpp` the masks and `norms.cpp` the norms.
 #pragma once

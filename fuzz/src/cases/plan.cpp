@@ -19,7 +19,7 @@ double work_for_each_repeat(const Contract& contract) { return contract.dtype ? 
 constexpr double kMostWorkForABatch = 3e8;  // Of one item.
 constexpr double kMostCheapWork = 3e6;
 constexpr double kMostEssentialWork = 1.5e8;
-constexpr size_t kFewestSmallCases = 20;  // Still meets every family of the statement's block.
+constexpr size_t kFewestSmallCases = 20;  // Still meets every family of the plain block.
 constexpr size_t kMostSmallCases = 300;
 constexpr size_t kNumbersInSmallCases = 10'000'000;
 constexpr size_t kMostNumbersInASmallCase = 70'000;

@@ -89,21 +89,37 @@ bool explain_values(const Evidence& evidence, Diagnosis& diagnosis) {
   return true;
 }
 
-/// Many faults leave the weights all but equal, and a small enough scale would pass for any of them.
-void doubt_a_vanishing_scale(const Trials& wrong_values, Diagnosis& diagnosis) {
+/// Takes the name back where other faults would pass for a wrong scale.
+void doubt_the_scale(const Trials& wrong_values, Diagnosis& diagnosis) {
+  const auto cause = std::ranges::find(diagnosis.causes, "scale", &Diagnosis::Cause::name);
+  if (cause == diagnosis.causes.end()) return;
   const auto is_flat = [](const auto& trial) {
     Wiring flat(trial->arguments);
     flat.scale = 0;
     return fit(*trial, flat, trial->contract.arithmetic()).has_value();
   };
-  if (!std::ranges::contains(diagnosis.causes, "scale", &Diagnosis::Cause::name) ||
-      !std::ranges::all_of(wrong_values, is_flat))
+  // On small scores, anything that evens out the weights does the same at first order.
+  const auto evens_out_small_scores = [](const auto& trial) {
+    constexpr double kSmallScore = 2;  // Arbitrary.
+    const Matrix errors = entrywise(std::minus(), trial->reply.output, trial->expected.values);
+    return trial->model.noise().is_narrow() &&
+           largest_size(trial->correct.top_scores.cells()) < kSmallScore &&
+           weighted_dot(Matrix(errors.rows(), errors.cols(), 1.0), errors,
+                        trial->whole_output.slope().direction) < 0;
+  };
+  if (std::ranges::all_of(wrong_values, is_flat)) {
+    diagnosis.notes.emplace_back(
+        "The outputs are those of equal weights: the scores have no effect that shows. A far too small "
+        "scale, "
+        "a second softmax, or zeros for Q or K would each do that.");
+  } else if (std::ranges::all_of(wrong_values, evens_out_small_scores)) {
+    diagnosis.notes.push_back(fmt::format(
+        "The weights are too even, as if {}. With scores this small, a cap or smoothing would look the same.",
+        cause->explain(wrong_values[0]->arguments)));
+  } else {
     return;
+  }
   diagnosis.causes.clear();
-  diagnosis.notes.emplace_back(
-      "The outputs are those of equal weights: the scores have no effect that shows. A far too small scale, "
-      "a "
-      "second softmax, or zeros for Q or K would each do that.");
 }
 
 }  // namespace
@@ -163,12 +179,12 @@ Diagnosis diagnose(const Evidence& evidence, std::span<const Outcome> outcomes) 
     diagnosis.causes.clear();
   }
   if (!rest.failing.empty() && !explain_values(rest, diagnosis)) diagnosis.causes.clear();
-  doubt_a_vanishing_scale(rest.failing, diagnosis);
   if (Diagnosis whole;
       diagnosis.causes.empty() && diagnosis.looser.empty() && !inexact.empty() &&
       (name_bias(inexact, whole) || (rest.failing.empty() && fit_precision(inexact, whole)))) {
     diagnosis = whole;
   }
+  doubt_the_scale(rest.failing.empty() ? inexact : rest.failing, diagnosis);
   for (const auto& trial : evidence.failing) {
     if (trial->reply.changed_arguments.empty()) continue;
     diagnosis.add("arguments-changed", fmt::format("it changes its arguments in place ({}); work on a copy",

@@ -89,20 +89,25 @@ double best_setting(const Trials& trials, const Dial& dial, std::optional<double
   return dial.centre * std::exp2(std::ranges::min(floors, {}, loss));
 }
 
+/// Arbitrary. A search for a number takes about fifty passes over its cases.
+constexpr double kMostWorkToSearch = 3e7;
 constexpr int kFarthestOctaveOfAScale = 6;  // Arbitrary.
 
-/// How many octaves the scale is off by, if that alone explains the worst row of a large case.
-std::optional<double> octaves_by_worst_row(const Trial& trial) {
-  constexpr double kMostMisfit = 0.03;  // Arbitrary: only what is tried first rests on it.
-  Wiring wiring(trial.arguments);
-  if (!is_large(trial) || wiring.right_scale() == 0) return std::nullopt;
+Dial scale_dial(const Trial& trial) {
+  const auto wire = [](const Trial& t, double scale) { return with_scale(t.arguments, scale); };
+  return {wire, Wiring(trial.arguments).scale, kFarthestOctaveOfAScale};
+}
+
+/// How many octaves from its centre the dial explains the worst row of a large case, if it does anywhere.
+std::optional<double> octaves_by_worst_row(const Trial& trial, const Dial& dial) {
+  constexpr double kMostMisfit = 0.03;  // Arbitrary: only what is tried rests on it.
+  if (!is_large(trial) || Wiring(trial.arguments).scale == 0) return std::nullopt;
   const WorstRow row(trial);
   const auto loss = [&](double octaves) {
-    wiring.scale = wiring.right_scale() * std::exp2(octaves);
-    const double misfit = row.misfit(wiring);
+    const double misfit = row.misfit(dial.wire(trial, dial.centre * std::exp2(octaves)));
     return std::isnan(misfit) ? HUGE_VAL : misfit;
   };
-  const double octaves = valleys_of(loss, kFarthestOctaveOfAScale, 1, 1)[0];
+  const double octaves = valleys_of(loss, dial.farthest_octave, 1, 1)[0];
   return loss(octaves) < kMostMisfit ? std::optional(octaves) : std::nullopt;
 }
 
@@ -114,7 +119,11 @@ std::vector<double> solved(const Trials& trials, Variant (*variant)(double), dou
     variant(number)(wiring, trial.contract);
     return wiring;
   };
-  const double best = best_setting(trials, {wire, centre, farthest_octave});
+  const Dial dial{wire, centre, farthest_octave};
+  const bool is_dear = work(trials[0]->shape) > kMostWorkToSearch;
+  const std::optional<double> start = is_dear ? octaves_by_worst_row(*trials[0], dial) : std::nullopt;
+  if (is_dear && !start) return {};
+  const double best = best_setting(trials, dial, start);
   std::vector<double> numbers;
   for (const int digits : {1, 2, 3, 15})
     numbers.push_back(to_number("", fmt::format("{:.{}g}", best, digits)));
@@ -158,10 +167,8 @@ bool fit_scale(const Trials& wrong_values, Dtype dtype, Diagnosis& diagnosis) {
   const Trial* clearest = nullptr;
   double clearest_scale = 0;
   for (const auto& trial : wrong_values) {
-    const auto wire = [](const Trial& t, double scale) { return with_scale(t.arguments, scale); };
-    const double scale =
-        best_setting({trial}, {wire, Wiring(trial->arguments).scale, kFarthestOctaveOfAScale},
-                     octaves_by_worst_row(*trial));
+    const Dial dial = scale_dial(*trial);
+    const double scale = best_setting({trial}, dial, octaves_by_worst_row(*trial, dial));
     const auto found = fit(*trial, with_scale(trial->arguments, scale), dtype, 1.5);
     if (!found) return false;
     if (!found->telling || (clearest != nullptr && trial->judgement.wrong <= clearest->judgement.wrong)) {
@@ -171,15 +178,16 @@ bool fit_scale(const Trials& wrong_values, Dtype dtype, Diagnosis& diagnosis) {
     clearest_scale = scale;
   }
   if (clearest == nullptr || clearest->judgement.wrong < 8) return false;
-  diagnosis.add("scale", fmt::format("at head width {} the scores are divided by {:.6g}; {}",
-                                     clearest->shape.head_width, 1 / clearest_scale,
-                                     right_scaling(Wiring(clearest->arguments), "it needs", 6)));
+  diagnosis.add("scale",
+                fmt::format("at head width {} the scores are divided by {:.{}g}; {}",
+                            clearest->shape.head_width, 1 / clearest_scale, Noise(dtype).is_narrow() ? 3 : 6,
+                            right_scaling(Wiring(clearest->arguments), "it needs", 6)));
   return true;
 }
 
 bool name_plain_scale(const Evidence& evidence, Diagnosis& diagnosis) {
   const Trial& first = *evidence.failing[0];
-  const std::optional<double> octaves = octaves_by_worst_row(first);
+  const std::optional<double> octaves = octaves_by_worst_row(first, scale_dial(first));
   if (!octaves) return false;
   constexpr double kNear = 0.02;  // Arbitrary, in octaves.
   std::vector<Mistake> scales = wiring_mistakes();
@@ -195,15 +203,12 @@ bool name_plain_scale(const Evidence& evidence, Diagnosis& diagnosis) {
 }
 
 bool fit_softmax(const Evidence& evidence, Dtype dtype, Diagnosis& diagnosis) {
-  // Arbitrary. Each number takes about fifty passes over these cases.
-  constexpr double kMostWork = 3e7;
   Trials cheap;
   double all_work = 0;
   for (const auto& trial : evidence.failing) {
     all_work += work(trial->shape);
-    if (all_work <= kMostWork) cheap.push_back(trial);
+    if (all_work <= kMostWorkToSearch || cheap.empty()) cheap.push_back(trial);
   }
-  if (cheap.empty()) return false;
   // Caps and clamps from 1/4 to 4,096, and epsilons from 1e-13 to 16.
   const std::vector<Mistake> mistakes = softmax_mistakes({{},
                                                           {},

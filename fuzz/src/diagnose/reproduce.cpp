@@ -6,23 +6,33 @@ namespace resampler {
 namespace {
 
 /// In a narrow type, an allowance also holds a mistake that merely resembles the fault. The right one leaves
-/// next to nothing of the error, in the entries that it or the fault moves clearly.
-bool leaves_only_noise(const Trial& trial, const Matrix& mistaken, double rounding) {
+/// next to nothing of the error, in the entries that it or the fault moves clearly, or else only noise.
+/// `allowance` is the mistake's own.
+bool leaves_only_noise(const Trial& trial, const Matrix& mistaken, const Matrix& allowance, double rounding) {
   constexpr double kClearMove = 0.5;     // Arbitrary, in allowances.
-  constexpr double kMostLeft = 1.0 / 8;  // Tuned on wrong scales in bfloat16, of the squared error.
+  constexpr size_t kManyEntries = 1024;  // Arbitrary: enough for their noise to be steady.
+  // Tuned on scales, caps, masks and merges in the 16-bit types: shares of the squared error, and the root
+  // mean square that rounding reaches, in allowances.
+  constexpr double kMostLeft = 1.0 / 8;
+  constexpr double kNextToNothing = 1.0 / 200;
+  constexpr double kUsualNoise = 0.1;
+  const size_t count = mistaken.cells().size();
   double left = 0;
   double errors = 0;
-  for (size_t i = 0; i < mistaken.cells().size(); ++i) {
-    const auto squared_gap = [&](const Matrix& a, const Matrix& b) {
-      return square(std::max(0.0, std::abs(a.cells()[i] - b.cells()[i]) - rounding) /
-                    trial.expected.allowance.cells()[i]);
+  double noise = 0;
+  for (size_t i = 0; i < count; ++i) {
+    const auto squared_gap = [&](const Matrix& a, const Matrix& b, const Matrix& unit) {
+      return square(std::max(0.0, std::abs(a.cells()[i] - b.cells()[i]) - rounding) / unit.cells()[i]);
     };
-    const double error = squared_gap(trial.reply.output, trial.expected.values);
-    if (std::max(error, squared_gap(mistaken, trial.expected.values)) < square(kClearMove)) continue;
-    left += squared_gap(trial.reply.output, mistaken);
+    const Expectation& truth = trial.expected;
+    noise += squared_gap(trial.reply.output, mistaken, allowance) / real(count);
+    const double error = squared_gap(trial.reply.output, truth.values, truth.allowance);
+    if (std::max(error, squared_gap(mistaken, truth.values, truth.allowance)) < square(kClearMove)) continue;
+    left += squared_gap(trial.reply.output, mistaken, truth.allowance);
     errors += error;
   }
-  return !(left > kMostLeft * errors);
+  const bool is_more_than_noise = count >= kManyEntries && noise > square(kUsualNoise);
+  return !(left > (is_more_than_noise ? kNextToNothing : kMostLeft) * errors);
 }
 
 }  // namespace
@@ -65,7 +75,7 @@ std::optional<Fit> fit(const Trial& trial, const Wiring& wiring, Dtype dtype, do
   const bool nearer =
       std::abs(got[worst] - value) - rounding < (std::abs(got[worst] - truth[worst]) - rounding) / 2;
   const bool is_telling = trial.judgement.kind == Judgement::kWrongValues && apart && nearer &&
-                          leaves_only_noise(trial, values, rounding);
+                          leaves_only_noise(trial, values, allowance, rounding);
   return Fit{misfit / real(got.size()), wiring.finish || is_telling};
 }
 

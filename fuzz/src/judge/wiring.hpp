@@ -31,7 +31,7 @@ enum Stage : unsigned {
   kProbabilities = 4,
   kHeads = 8,
   kAttention = 16,
-  kAllStages = 31,  ///< Of the statement's block.
+  kAllStages = 31,  ///< Of the plain block.
   kInputs = 32,     ///< What a norm or positions leave.
   kNormSteps = 64,  ///< A norm's mean and gain, and Q and K before their norms.
 };

@@ -25,7 +25,7 @@ std::vector<Variant> wrong_decimals() {
   for (const int decimals : {3, 2, 1, 5, 6}) {
     variants.push_back(
         finishes([=](double x) { return to_decimals(x, decimals); },
-                 fmt::format("outputs are rounded to {} decimals; the statement asks for 4", decimals)));
+                 fmt::format("outputs are rounded to {} decimals; round them to 4", decimals)));
   }
   return variants;
 }

@@ -38,7 +38,7 @@ std::vector<Variant> transposed_weights() {
         names.push_back(kTensors[m].name);
         add_rewrite(w, [m](Case& c) { c.tensor(m) = transposed(c.tensor(m)); });
       }
-      return fmt::format("{} {} applied as X @ W.T, the way nn.Linear does; the statement applies X @ W",
+      return fmt::format("{} {} applied as X @ W.T, the way nn.Linear does; the block applies X @ W",
                          fmt::join(names, ", "), names.size() == 1 ? "is" : "are");
     }));
   }

@@ -24,7 +24,7 @@ struct Batch {
   bool operator==(const Batch&) const = default;
 };
 
-/// The defaults are the statement's.
+/// The defaults give the plain block.
 struct Spec {
   Norm norm = Norm::kLayer;  ///< Like eps, it matters only where a norm's weight is given.
   double eps = kDefaultEps;
@@ -36,7 +36,7 @@ struct Spec {
   bool operator==(const Spec&) const = default;
 };
 
-/// The ways in which a block can differ from the statement's, as `--block` lists them.
+/// The ways in which a block can differ from the plain one, as `--block` lists them.
 enum class Feature {
   kBatch,
   kMask,
@@ -125,7 +125,7 @@ struct TensorKind {
   double neutral() const { return role == Role::kMask || role == Role::kNormWeight ? 1 : 0; }
 };
 
-/// The required ones come first, in the statement's order. A norm's bias follows its weight.
+/// The required ones come first, in the order of the call. A norm's bias follows its weight.
 template <class M>
 inline constexpr std::array<TensorKind<M>, kTensorCount> kTensorsOf = [] {
   using A = Arguments<M>;
