@@ -56,7 +56,10 @@ def dtype_of(mode):
 BY_STAGE = {
     "input norm": {"norm-wrong"},
     "q/k norm": {"norm-wrong"},
-    "keys attended": {"padding-attended"},
+    "keys attended": {"padding-attended", "key-dropped", "tile-dropped", "keys-capped"},
+    "scores": {"scale", "scores-capped"},
+    "accumulation": {"online-softmax", "split-merge", "narrow-accumulator"},
+    "softmax": {"online-softmax", "softmax-range", "softmax-epsilon", "softmax-axis"},
     "heads layout": {"heads-reshaped"},
     "mask": {"mask-wrong"},
     "residual": {"residual-wrong"},

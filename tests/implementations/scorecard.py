@@ -185,7 +185,7 @@ def score_unlisted(job):
     report = oracle.check(forward, mode, seed, block=fault.block, arrays=True, save_dir=None)
     REPORTS.mkdir(parents=True, exist_ok=True)
     (REPORTS / f"{7 * list(UNLISTED).index(name) % len(UNLISTED) + 1:02}.txt").write_text(str(report))
-    misnamed = not set(report.mistakes) <= BY_STAGE.get(fault.stage, set())
+    misnamed = not set(report.mistakes) <= BY_STAGE.get(fault.stage, set()) | BY_STAGE.get(fault.also, set())
     return {
         "job": job,
         "caught": report.verdict == "fail",

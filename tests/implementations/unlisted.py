@@ -219,299 +219,78 @@ class Correct:
         return self.partial(scores, v)[0]
 
 
-class SplitsMergedInBaseTwo(Correct):
-    """Splits of 384 keys are merged with exp2 of their log-sums, which are natural logarithms."""
+class LazyRescaleMovesTheMaximum(Correct):
+    """Rescaling is skipped when a 128-key tile raises the maximum by under 1, but the maximum still moves."""
 
-    dtype = "float32"
+    dtype = "bfloat16"
     block = None
     stage = "accumulation"
     also = "softmax"
 
     def attend(self, scores, v):
-        outs, logs = map(np.stack, zip(*self.partials(scores, v, 384)))
-        shares = np.exp2(logs - finite_or_zero(logs.max(0)))
-        return self.normalise((shares * outs).sum(0), shares.sum(0))
+        def step(state, keys):
+            peak, total, weighted = state
+            new = np.maximum(peak, scores[..., keys].max(-1, keepdims=True))
+            factor = np.where(new - peak < 1, 1, np.exp(peak - new))
+            weights = self.weights(scores[..., keys] - new)
+            total = total * factor + weights.sum(-1, keepdims=True)
+            return new, total, weighted * factor + weights @ v[:, :, keys]
+
+        _, total, weighted = reduce(step, tiles(v.shape[2], 128), (-np.inf, 0, 0))
+        return self.normalise(weighted, total)
 
 
-class AccumulatorKeptAcrossQueryTiles(Correct):
-    """The accumulator is zeroed once, so each tile of 96 queries starts from the previous tile's output."""
+class TreeMergeLosesOddSplit(Correct):
+    """Splits of 256 keys are merged in pairs, and a level with an odd count loses its unpaired split."""
 
-    dtype = "bfloat16"
+    dtype = "float32"
+    block = None
+    stage = "accumulation"
+    also = "keys attended"
+
+    def attend(self, scores, v):
+        def merge(left, right):
+            lse = np.logaddexp(left[1], right[1])
+            return left[0] * np.exp(left[1] - lse) + right[0] * np.exp(right[1] - lse), lse
+
+        parts = self.partials(scores, v, 256)
+        while len(parts) > 1:
+            parts = [merge(*pair) for pair in zip(parts[::2], parts[1::2], strict=False)]
+        return parts[0][0]
+
+
+class AccumulatorKeptBetweenQueryTiles(Correct):
+    """A persistent kernel does not clear its weighted sum between one tile of 64 latents and the next."""
+
+    dtype = "float16"
     block = None
     stage = "accumulation"
     also = None
 
     def attend(self, scores, v):
         weights = self.weights(scores - self.shift(scores))
-        weighted, total = weights @ v, weights.sum(-1, keepdims=True)
-        accumulator = np.zeros_like(weighted[:, :, :96])
-        out = np.empty_like(weighted)
-        for rows in tiles(out.shape[2], 96):
-            live = accumulator[:, :, : rows.stop - rows.start]
-            live[...] = self.normalise(live + weighted[:, :, rows], total[:, :, rows])
-            out[:, :, rows] = live
-        return out
+        weighted = weights @ v
+        for rows in tiles(weighted.shape[2], 64)[1:]:
+            weighted[:, :, rows] += weighted[:, :, rows.start - 64 : rows.stop - 64]
+        return self.normalise(weighted, weights.sum(-1, keepdims=True))
 
 
-class TreeReductionDropsOddSplit(Correct):
-    """The pairwise merge of 256-key splits loses the unpaired split whenever a level has an odd count."""
-
-    dtype = "float64"
-    block = None
-    stage = "accumulation"
-    also = "keys attended"
-
-    def merge(self, left, right):
-        log = np.logaddexp(left[1], right[1])
-        shift = finite_or_zero(log)
-        return left[0] * np.exp(left[1] - shift) + right[0] * np.exp(right[1] - shift), log
-
-    def attend(self, scores, v):
-        parts = self.partials(scores, v, 256)
-        while len(parts) > 1:
-            parts = [self.merge(left, right) for left, right in zip(parts[::2], parts[1::2])]
-        return parts[0][0]
-
-
-class HeadsStoredAtAlignedPitch(Correct):
-    """Heads are written at a pitch rounded up to 4 columns, and the rows are read as if they were packed."""
-
-    dtype = "float16"
-    block = None
-    stage = "heads layout"
-    also = None
-
-    def merge_heads(self, heads):
-        count, width = heads.shape[1], heads.shape[3]
-        padded = np.pad(heads, ((0, 0), (0, 0), (0, 0), (0, -width % 4)))
-        return super().merge_heads(padded)[..., : count * width]
-
-
-class HeadChunksConcatenatedInReverse(Correct):
-    """Heads run in chunks of 12 to save memory, and each chunk's result is prepended, not appended."""
-
-    dtype = "bfloat16"
-    block = None
-    stage = "heads layout"
-    also = None
-
-    def merge_heads(self, heads):
-        chunks = [heads[:, chunk] for chunk in tiles(heads.shape[1], 12)]
-        return super().merge_heads(reduce(lambda done, new: np.concatenate([new, done], axis=1), chunks))
-
-
-class LastKeyTileShiftedBack(Correct):
-    """A ragged last tile of 128 keys is moved back to stay in bounds, so the overlap is attended twice."""
-
-    dtype = "float32"
-    block = None
-    stage = "keys attended"
-    also = None
-
-    def attend(self, scores, v):
-        count = v.shape[2]
-        size = min(count, 128)
-        starts = np.minimum(np.arange(0, count, size), count - size)
-        keys = (starts[:, None] + np.arange(size)).ravel()
-        return super().attend(scores[..., keys], v[:, :, keys])
-
-
-class LatentKeysStartOneEarly(Correct):
-    """The latents are appended at the index of the last feat, overwriting it in both keys and values."""
-
-    dtype = "float16"
-    block = None
-    stage = "keys attended"
-    also = None
-
-    def join(self, c, x, o):
-        return super().join(c[:, :-1], x, o) if o.latents_in_keys else c
-
-
-class OutputProjectionInPlace(Correct):
-    """The output projection writes each tile of 64 columns over its input, which later tiles still read."""
-
-    dtype = "float32"
-    block = None
-    stage = "output projection"
-    also = None
-
-    def project_out(self, rows, Wo, o):
-        inner, outer = Wo.shape
-        buffer = np.pad(rows, ((0, 0), (0, 0), (0, max(outer - inner, 0))))
-        for columns in tiles(outer, 64):
-            bias = None if o.bo is None else o.bo[columns]
-            buffer[..., columns] = self.linear(buffer[..., :inner], Wo[:, columns], bias)
-        return buffer[..., :outer]
-
-
-class OutputWeightPeakWraps(Correct):
-    """Wo goes to int8 with a step of absmax / 128 and no clamp, so a column's positive peak wraps to -128."""
-
-    dtype = "bfloat16"
-    block = None
-    stage = "output projection"
-    also = None
-
-    def project_out(self, rows, Wo, o):
-        peak = np.abs(Wo).max(0)
-        step = np.where(peak == 0, 1, peak) / 128
-        codes = np.rint(Wo / step).astype(np.int32).astype(np.int8)
-        return super().project_out(rows, self.load(codes * step), o)
-
-
-class KeyWeightPairsSwapped(Correct):
-    """Wk is packed two rows to a 32-bit word, and the high half is unpacked as the first row of each pair."""
-
-    dtype = "bfloat16"
-    block = None
-    stage = "q/k projection"
-    also = None
-
-    def project_k(self, rows, Wk, o):
-        order = np.minimum(np.arange(len(Wk)) ^ 1, len(Wk) - 1)
-        return super().project_k(rows, Wk[order], o)
-
-
-class QueryInputsClampedToCalibration(Correct):
-    """The input of the query projection is still clipped to the range of +-3 from a static calibration."""
-
-    dtype = "float32"
-    block = None
-    stage = "q/k projection"
-    also = None
-
-    def project_q(self, rows, Wq, o):
-        return super().project_q(np.clip(rows, -3, 3), Wq, o)
-
-
-class ResidualAddedByEverySlice(Correct):
-    """The output GEMM is split into slices 512 deep, and the epilogue of every slice adds the residual."""
-
-    dtype = "float16"
-    block = None
-    stage = "residual"
-    also = "output projection"
-
-    def skip(self, latents, normed, width, o):
-        return latents * len(tiles(width * o.num_heads, 512))
-
-
-class ResidualDowncastToHalf(Correct):
-    """The residual is saved in a bfloat16 activation buffer, although the block runs in float32."""
-
-    dtype = "float32"
-    block = None
-    stage = "residual"
-    also = None
-
-    def skip(self, latents, normed, width, o):
-        return self.load(latents.astype(ml_dtypes.bfloat16))
-
-
-class ScoreTailReadsFromColumnZero(Correct):
-    """Past 64 head columns, the second half of the dot product advances Q's pointer and not K's."""
-
-    dtype = "float16"
-    block = None
-    stage = "scores"
-    also = None
-
-    def scores(self, q, k, o):
-        return super().scores(q, k[..., np.arange(k.shape[-1]) % 64], o)
-
-
-class ScaleFromIntegerRoot(Correct):
-    """The square root of the head width is held in an integer, so only square widths are scaled properly."""
-
-    dtype = "float64"
-    block = None
-    stage = "scores"
-    also = None
-
-    def scale(self, width, o):
-        return 1 / int(width**0.5) if o.scale is None else o.scale
-
-
-class LazyRescaleStillMovesMaximum(Correct):
-    """Online softmax over 64-key tiles skips rescaling when the maximum grows by under 0.5, but adopts it."""
-
-    dtype = "float32"
-    block = None
-    stage = "softmax"
-    also = "accumulation"
-
-    def attend(self, scores, v):
-        peak = np.full_like(scores[..., :1], -np.inf)
-        weighted = total = 0
-        for keys in tiles(v.shape[2], 64):
-            new = np.maximum(peak, scores[..., keys].max(-1, keepdims=True))
-            shift = finite_or_zero(new)
-            decay = np.where(new - peak < 0.5, 1, np.exp(peak - shift))
-            weights = self.weights(scores[..., keys] - shift)
-            weighted = weighted * decay + weights @ v[:, :, keys]
-            total = total * decay + weights.sum(-1, keepdims=True)
-            peak = new
-        return self.normalise(weighted, total)
-
-
-class ExpTableSaturates(Correct):
-    """The exponential covers only [-8, 0] and clamps its argument, so distant keys keep a weight of e^-8."""
-
-    dtype = "float64"
-    block = None
-    stage = "softmax"
-    also = None
-
-    def weights(self, shifted):
-        return super().weights(np.where(np.isneginf(shifted), shifted, np.maximum(shifted, -8)))
-
-
-class ValuePageTableTooShort(Correct):
-    """The value cache has 6 pages of 256 rows and clamps the page index, so later rows reread page 6."""
-
-    dtype = "float16"
-    block = None
-    stage = "values"
-    also = None
-
-    def project_v(self, rows, Wv, o):
-        page, slot = np.divmod(np.arange(rows.shape[1]), 256)
-        return super().project_v(rows, Wv, o)[:, np.minimum(page, 5) * 256 + slot]
-
-
-class ValueCacheScaledByFeatsAlone(Correct):
-    """The value cache takes each column's range from the feats, so latents' values beyond it saturate."""
-
-    dtype = "bfloat16"
-    block = None
-    stage = "values"
-    also = None
-
-    def forward(self, latents, feats, Wq, Wk, Wv, Wo, o):
-        self.n_feats = feats.shape[1]
-        return super().forward(latents, feats, Wq, Wk, Wv, Wo, o)
-
-    def project_v(self, rows, Wv, o):
-        v = super().project_v(rows, Wv, o)
-        limit = np.abs(v[:, : self.n_feats]).max(1, keepdims=True, initial=0)
-        return np.clip(v, -limit, limit)
-
-
-class LatentKeysCachedFromFirstItem(Correct):
-    """The latents' keys and values are built once, from the first item, and shared by the whole batch."""
+class ValueBatchStrideOmitsLatents(Correct):
+    """The batch stride of V is n_feats rows, though each item holds n_feats + n_latents of them."""
 
     dtype = "float32"
     block = "batch"
     stage = "batch"
-    also = None
+    also = "values"
 
-    def join(self, c, x, o):
-        return super().join(c, np.broadcast_to(x[:1], x.shape), o)
+    def value_rows(self, c, x, o):
+        rows = self.join(c, x, o)
+        batch, count, width = rows.shape
+        return rows.reshape(-1, width)[np.arange(batch)[:, None] * c.shape[1] + np.arange(count)]
 
 
-class MaskTiledOverBatchAndHeads(Correct):
-    """With batch and heads folded into one axis, the mask is tiled where each item's should be repeated."""
+class MaskTiledOverFoldedHeads(Correct):
+    """With batch and heads folded into one axis, the mask is tiled over it where it should be repeated."""
 
     dtype = "float16"
     block = "batch,mask"
@@ -519,46 +298,51 @@ class MaskTiledOverBatchAndHeads(Correct):
     also = "mask"
 
     def hide(self, scores, n_feats, o):
-        by_head = scores.reshape(scores.shape[1], scores.shape[0], *scores.shape[2:]).swapaxes(0, 1)
-        return super().hide(by_head, n_feats, o).swapaxes(0, 1).reshape(scores.shape)
+        if o.mask is None:
+            return scores
+        batch, heads, _, keys = scores.shape
+        visible = np.broadcast_to(o.mask, (batch, n_feats))
+        visible = np.pad(visible, ((0, 0), (0, keys - n_feats)), constant_values=True)
+        return np.where(np.tile(visible, (heads, 1)).reshape(batch, heads, 1, keys), scores, -np.inf)
 
 
-class ValueBiasInFeatsGemmOnly(Correct):
-    """Feats and latents have separate value GEMMs, and only the one for the feats adds the bias."""
-
-    dtype = "bfloat16"
-    block = "bias"
-    stage = "bias"
-    also = "values"
-
-    def forward(self, latents, feats, Wq, Wk, Wv, Wo, o):
-        self.n_feats = feats.shape[1]
-        return super().forward(latents, feats, Wq, Wk, Wv, Wo, o)
-
-    def project_v(self, rows, Wv, o):
-        c, x = np.split(rows, [self.n_feats], axis=1)
-        return np.concatenate([self.linear(c, Wv, o.bv), self.linear(x, Wv, None)], axis=1)
-
-
-class QueryBiasAddedAfterScale(Correct):
-    """The softmax scale is folded into Wq, and the query bias is left unscaled."""
+class FoldedValueBiasTransposed(Correct):
+    """The value bias is folded into the output bias as Wo @ bv, where bv @ Wo is needed."""
 
     dtype = "float64"
     block = "bias"
     stage = "bias"
-    also = "q/k projection"
+    also = None
 
-    def project_q(self, rows, Wq, o):
-        return self.linear(rows, Wq * self.scale(Wq.shape[1] // o.num_heads, o), o.bq)
+    def project_v(self, rows, Wv, o):
+        return self.linear(rows, Wv, None)
 
-    def scores(self, q, k, o):
-        return q @ k.swapaxes(-1, -2)
+    def project_out(self, rows, Wo, o):
+        out = super().project_out(rows, Wo, o)
+        return out if o.bv is None else self.add(out, Wo @ o.bv)
 
 
-class GroupIndexByShift(Correct):
-    """The key head is found with a right shift, which divides properly only by a power-of-two group size."""
+class KeyBiasOnFeatsOnly(Correct):
+    """Feats and latents get their keys from separate products, and only the first adds the key bias."""
 
     dtype = "bfloat16"
+    block = "bias"
+    stage = "bias"
+    also = "q/k projection"
+
+    def key_rows(self, c, x, o):
+        return self.add(c, o.feats_pos), self.add(x, o.latents_pos)
+
+    def project_k(self, rows, Wk, o):
+        feats, latents = rows
+        keys = self.linear(feats, Wk, o.bk)
+        return self.join(keys, self.linear(latents, Wk, None), o) if o.latents_in_keys else keys
+
+
+class GroupSizeRoundedToPowerOfTwo(Correct):
+    """The key head is found with a right shift, which is wrong unless the group size is a power of two."""
+
+    dtype = "float16"
     block = "grouped-heads"
     stage = "groups"
     also = None
@@ -571,8 +355,52 @@ class GroupIndexByShift(Correct):
         return self.expand_k(v, o)
 
 
-class VarianceCountsPaddingLanes(Correct):
-    """Rows are zero-padded to 16 lanes and then centred, so each padding lane adds mean^2 to the squares."""
+class HeadPaddingReadsNextHead(Correct):
+    """Q and K heads wider than 32 are loaded in whole blocks of 32, so the tail comes from the next head."""
+
+    dtype = "bfloat16"
+    block = None
+    stage = "heads layout"
+    also = "scores"
+
+    def scores(self, q, k, o):
+        scores = super().scores(q, k, o)
+        width = q.shape[-1]
+        spill = -width % 32 if width > 32 else 0
+        scores[:, :-1] += (q[:, 1:, :, :spill] @ k[:, 1:, :, :spill].swapaxes(-1, -2)) * self.scale(width, o)
+        return scores
+
+
+class HeadChunksJoinedInterleaved(Correct):
+    """Heads run in chunks of 12, and the results are stacked on the wrong side of the head axis."""
+
+    dtype = "float64"
+    block = None
+    stage = "heads layout"
+    also = None
+
+    def merge_heads(self, heads):
+        order = np.argsort(np.arange(heads.shape[1]) % 12, kind="stable")
+        return super().merge_heads(heads[:, order])
+
+
+class SwizzleNotUndone(Correct):
+    """Each full 64 columns of a head's output keep the shared-memory XOR swizzle of their 8-wide chunks."""
+
+    dtype = "float16"
+    block = None
+    stage = "heads layout"
+    also = None
+
+    def merge_heads(self, heads):
+        rows, width = heads.shape[2:]
+        row, column = np.arange(rows)[:, None], np.arange(width)
+        source = np.where(column < width // 64 * 64, column ^ (row % 8 * 8), column)
+        return super().merge_heads(heads[:, :, row, source])
+
+
+class VarianceCountsPaddedLanes(Correct):
+    """The input norm pads rows to a power of two, and the padding adds its mean squared to the variance."""
 
     dtype = "float32"
     block = "layer-norm"
@@ -583,14 +411,14 @@ class VarianceCountsPaddingLanes(Correct):
         if weight is None:
             return x
         width = x.shape[-1]
+        padding = (1 << (width - 1).bit_length()) - width
         mean = 0 if o.norm == "rms" else x.mean(-1, keepdims=True)
-        centred = np.pad(x, ((0, 0), (0, 0), (0, -width % 16))) - mean
-        variance = (centred * centred).sum(-1, keepdims=True) / width
-        return self.affine(centred[..., :width] / np.sqrt(variance + o.eps), weight, bias)
+        variance = (((x - mean) ** 2).sum(-1, keepdims=True) + padding * mean**2) / width
+        return self.affine((x - mean) / np.sqrt(variance + o.eps), weight, bias)
 
 
-class RmsSquaresSaturateInHalf(Correct):
-    """The RMS norm keeps its sum of squares in a saturating float16, so rows with a large norm stay large."""
+class RmsReducedPerBlock(Correct):
+    """The input norm lacks its reduction across blocks, so each 256 columns have their own mean square."""
 
     dtype = "float16"
     block = "rms-norm"
@@ -600,43 +428,112 @@ class RmsSquaresSaturateInHalf(Correct):
     def norm_input(self, x, weight, bias, o):
         if weight is None:
             return x
-        x = self.centre(x, o)
-        squares = np.minimum((x * x).sum(-1, keepdims=True), 65504)
-        return self.affine(x / np.sqrt(squares / x.shape[-1] + o.eps), weight, bias)
+        blocks = [self.standardise(x[..., columns], o) for columns in tiles(x.shape[-1], 256)]
+        return self.affine(np.concatenate(blocks, axis=-1), weight, bias)
 
 
-class MaskTileJudgedByItsEnds(Correct):
-    """A whole tile of 32 feats skips masking when its first and last feats are both visible."""
+class LastKeyTileSlidBack(Correct):
+    """A ragged last tile of 96 keys is moved back to stay in bounds, and the overlap is attended twice."""
+
+    dtype = "float32"
+    block = None
+    stage = "keys attended"
+    also = None
+
+    def attend(self, scores, v):
+        count = v.shape[2]
+        keys = np.concatenate([np.arange(max(tile.stop - 96, 0), tile.stop) for tile in tiles(count, 96)])
+        return super().attend(scores[..., keys], v[:, :, keys])
+
+
+class LatentsOverwritePartialPage(Correct):
+    """The latents are appended at the start of the cache's last 16-row page, over the feats already there."""
+
+    dtype = "bfloat16"
+    block = None
+    stage = "keys attended"
+    also = None
+
+    def hide(self, scores, n_feats, o):
+        scores = super().hide(scores, n_feats, o)
+        if o.latents_in_keys:
+            scores[..., n_feats // 16 * 16 : n_feats] = -np.inf
+        return scores
+
+
+class LatentKeysLimitedToQueryChunk(Correct):
+    """The block runs on 48 latents at a time, so each sees only the latents of its own chunk as keys."""
 
     dtype = "float64"
+    block = None
+    stage = "keys attended"
+    also = None
+
+    def hide(self, scores, n_feats, o):
+        scores = super().hide(scores, n_feats, o)
+        if o.latents_in_keys:
+            chunk = np.arange(scores.shape[2]) // 48
+            scores[..., n_feats:] = np.where(chunk[:, None] == chunk, scores[..., n_feats:], -np.inf)
+        return scores
+
+
+class MaskWordSignExtended(Correct):
+    """Two signed 32-bit mask words are joined into 64 bits, so a visible feat 31 reveals the next 32."""
+
+    dtype = "float32"
     block = "mask"
     stage = "mask"
     also = None
 
     def read_mask(self, mask):
-        whole = mask.shape[1] // 32 * 32
-        blocks = mask[:, :whole].reshape(len(mask), whole // 32, 32)
-        blocks = blocks | (blocks[..., :1] & blocks[..., -1:])
-        return np.concatenate([blocks.reshape(len(mask), whole), mask[:, whole:]], axis=1)
+        index = np.arange(mask.shape[1])
+        return mask | mask[:, np.minimum(index, index // 64 * 64 + 31)]
 
 
-class PositionIdsInBfloat16(Correct):
-    """The feats' position indices are cast to the model's type, so those past 256 round to a neighbour."""
+class TileSkippedByItsEnds(Correct):
+    """A tile of 8 feats is skipped as empty when its first and last feats are both hidden."""
 
     dtype = "bfloat16"
-    block = "positions"
-    stage = "positions"
+    block = "mask"
+    stage = "mask"
     also = None
 
-    def key_rows(self, c, x, o):
-        if o.feats_pos is not None:
-            ids = self.store(np.arange(c.shape[1], dtype=np.float32)).astype(np.intp)
-            c = self.add(c, o.feats_pos[np.minimum(ids, c.shape[1] - 1)])
-        return self.join(c, self.add(x, o.latents_pos), o)
+    def read_mask(self, mask):
+        first = np.arange(mask.shape[1]) // 8 * 8
+        last = np.minimum(first + 7, mask.shape[1] - 1)
+        return mask & (mask[:, first] | mask[:, last])
 
 
-class LatentPositionsAddedInPlace(Correct):
-    """The query path adds the latents' positions in place, so the key path ends up with them twice."""
+class OutputScalesOnWrongAxis(Correct):
+    """Wo is normalised by the peak of each column, and the peaks are multiplied back along its rows."""
+
+    dtype = "float16"
+    block = None
+    stage = "output projection"
+    also = None
+
+    def project_out(self, rows, Wo, o):
+        peaks = np.abs(Wo).max(0)
+        unit = Wo / np.where(peaks == 0, 1, peaks)
+        return self.linear(rows, self.store(unit * np.resize(peaks, len(Wo))[:, None]), o.bo)
+
+
+class OutputSplitKDropsRemainder(Correct):
+    """The output product is split in three from width 192 on, and the division's remainder is left out."""
+
+    dtype = "float64"
+    block = None
+    stage = "output projection"
+    also = None
+
+    def project_out(self, rows, Wo, o):
+        splits = 3 if len(Wo) >= 192 else 1
+        depth = len(Wo) // splits * splits
+        return self.linear(rows[..., :depth], Wo[:depth], o.bo)
+
+
+class PositionsAddedInPlace(Correct):
+    """The latents' positions are added in place for Q, so the latent keys get them a second time."""
 
     dtype = "float64"
     block = "positions"
@@ -647,18 +544,136 @@ class LatentPositionsAddedInPlace(Correct):
         return super().key_rows(c, self.add(x, o.latents_pos), o)
 
 
-class KeyNormWeightFoldedBeforeNorm(Correct):
-    """The key norm's weight is folded into the key projection, so it acts before the RMS is taken."""
+class PositionIdsInBfloat16(Correct):
+    """The feats' position ids are made in bfloat16, so those past 256 round to a neighbour's."""
 
-    dtype = "float16"
-    block = "qk-norm,rms-norm"
+    dtype = "bfloat16"
+    block = "positions"
+    stage = "positions"
+    also = None
+
+    def key_rows(self, c, x, o):
+        if o.feats_pos is None:
+            return super().key_rows(c, x, o)
+        ids = self.store(np.arange(c.shape[1], dtype=np.float32)).astype(int)
+        positions = o.feats_pos[np.minimum(ids, c.shape[1] - 1)]
+        return self.join(self.add(c, positions), self.add(x, o.latents_pos), o)
+
+
+class QueryNormBiasBeforeWeight(Correct):
+    """The query norm adds its bias first and multiplies by its weight afterwards."""
+
+    dtype = "float32"
+    block = "qk-norm"
     stage = "q/k norm"
     also = None
 
-    def norm_k(self, k, o):
-        if o.k_norm_weight is None:
-            return k
-        return self.affine(self.standardise(k * o.k_norm_weight, o), 1, o.k_norm_bias)
+    def norm_q(self, q, o):
+        if o.q_norm_bias is None:
+            return super().norm_q(q, o)
+        return self.store((self.standardise(q, o) + o.q_norm_bias) * o.q_norm_weight)
+
+
+class RotaryPermutationOnKeysOnly(Correct):
+    """A converter moves the even columns of each Wk head before the odd ones, and leaves Wq as it was."""
+
+    dtype = "bfloat16"
+    block = None
+    stage = "q/k projection"
+    also = "heads layout"
+
+    def forward(self, latents, feats, Wq, Wk, Wv, Wo, o):
+        width = Wq.shape[1] // o.num_heads
+        order = np.argsort(np.arange(width) % 2, kind="stable")
+        Wk = Wk.reshape(len(Wk), -1, width)[..., order].reshape(Wk.shape)
+        return super().forward(latents, feats, Wq, Wk, Wv, Wo, o)
+
+
+class KeyInputsSaturateStaticRange(Correct):
+    """The key projection clips its input to a calibrated range of 6 either side of zero."""
+
+    dtype = "float32"
+    block = None
+    stage = "q/k projection"
+    also = None
+
+    def project_k(self, rows, Wk, o):
+        return super().project_k(np.clip(rows, -6, 6), Wk, o)
+
+
+class ResidualUsesPaddedPitch(Correct):
+    """The epilogue reads the packed latents with the row pitch of the output, a multiple of 4."""
+
+    dtype = "float16"
+    block = None
+    stage = "residual"
+    also = None
+
+    def skip(self, latents, normed, width, o):
+        batch, rows, columns = latents.shape
+        pitch = -(-columns // 4) * 4
+        flat = np.pad(latents.reshape(batch, -1), ((0, 0), (0, rows * (pitch - columns))))
+        return flat.reshape(batch, rows, pitch)[..., :columns]
+
+
+class KeyScaleFromPreviousBlock(Correct):
+    """K is scaled by its peak in blocks of 512 keys, and the scores take the scale of the block before."""
+
+    dtype = "float32"
+    block = None
+    stage = "scores"
+    also = None
+
+    def scores(self, q, k, o):
+        starts = np.arange(0, k.shape[2], 512)
+        peaks = np.maximum.reduceat(np.abs(k).max(-1), starts, axis=-1)
+        peaks = np.where(peaks == 0, 1, peaks)[:, :, None]
+        block = np.arange(k.shape[2]) // 512
+        return super().scores(q, k, o) / peaks[..., block] * peaks[..., np.maximum(block - 1, 0)]
+
+
+class ExponentSplitTruncates(Correct):
+    """A software exp2 truncates toward zero, so its cubic for [0, 1) is evaluated at negative fractions."""
+
+    dtype = "float32"
+    block = None
+    stage = "softmax"
+    also = None
+
+    def weights(self, shifted):
+        fraction, whole = np.modf(np.maximum(shifted * 1.4426950408889634, -160))
+        cubic = 1 + fraction * (0.69514614 + fraction * (0.22756439 + fraction * 0.07711909))
+        return self.store(np.ldexp(cubic, whole.astype(np.int32)))
+
+
+class RowMaximumFromEvenLanes(Correct):
+    """The row maximum covers only the even keys, and a guard against overflow caps exponents at zero."""
+
+    dtype = "float64"
+    block = None
+    stage = "softmax"
+    also = None
+
+    def shift(self, scores):
+        return super().shift(scores[..., ::2])
+
+    def weights(self, shifted):
+        return super().weights(np.minimum(shifted, 0))
+
+
+class ValueCodesWrapAtPeak(Correct):
+    """V rows are stored in 16 bits with the peak mapped to 32768, so a positive peak wraps to negative."""
+
+    dtype = "float16"
+    block = None
+    stage = "values"
+    also = None
+
+    def project_v(self, rows, Wv, o):
+        v = super().project_v(rows, Wv, o)
+        step = np.abs(v).max(-1, keepdims=True) / 32768
+        codes = np.rint(finite_or_zero(v / step)).astype(np.int32).astype(np.int16)
+        return self.store(codes * step)
 
 
 FAULTS = {fault.__name__: fault for fault in Correct.__subclasses__()}

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from safetensors import safe_open
 
+import unlisted
 from cases import EXAMPLES, GOLDENS, NAMES, write
 from options import OPTION_FAULTS
 from resampler_oracle import check, compare, exact, fast
@@ -213,3 +214,15 @@ def test_a_given_scale_that_passes_through_float16_fails():
         return fast(*arguments, scale=float(np.float16(scale)))
 
     assert check(kernel, "float32", block="scale", cases=40, arrays=True, save_dir=None).mistakes == ["scale"]
+
+
+def test_a_sum_of_squares_that_overflows_float16_is_caught():
+    class SumInHalf(unlisted.Correct):
+        def standardise(self, x, o):
+            squares = self.store((x * x).sum(-1, keepdims=True))
+            return x / np.sqrt(squares / x.shape[-1] + o.eps)
+
+    limits = {"n_latents": 2, "n_feats": "1-20", "heads": 8, "head_width": 64, "cases": 30}
+    for forward, verdict in ((unlisted.Correct, "pass"), (SumInHalf, "fail")):
+        report = check(forward("float16"), "float16", block="rms-norm", arrays=True, save_dir=None, **limits)
+        assert report.verdict == verdict

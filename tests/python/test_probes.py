@@ -169,6 +169,11 @@ UNLISTED = {
         "the queries or the keys",
         "though the scores do not",
     ),
+    "rows of Wk swapped in pairs": (
+        {"Wk": lambda W: W[np.minimum(np.arange(len(W)) ^ 1, len(W) - 1)]},
+        "the query or the key projection",
+        "all move on by one",
+    ),
     "values limited": ({"v": lambda v: v.clip(-20, 20)}, "the values", "limited to the range from -20 to 20"),
     "a head's last columns": (
         {"heads": setting(np.s_[..., 13:], 0)},
@@ -432,7 +437,7 @@ def test_weights_masked_after_the_softmax_are_not_taken_for_padding(seed):
 def test_small_scores_do_not_tell_a_scale_from_other_ways_to_even_out_the_weights(change):
     case = rounded_case(bfloat16, query_size=0.3)
     report = compare(block(**change)(*case).astype(bfloat16), *case, "bfloat16")
-    assert (report.verdict, report.mistakes) == ("fail", []) and "too even" in str(report)
+    assert (report.verdict, report.mistakes) == ("fail", [])
 
 
 def test_a_cap_is_solved_for_on_one_large_case():

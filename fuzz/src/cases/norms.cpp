@@ -103,7 +103,14 @@ void norm_input(Dressing& d, Place place, Matrix& rows, Matrix& weight, Matrix& 
     weight = varied_weight(rows.cols(), 1, d.draw);
     vary_rows(d, rows, size, style);
   }
-  const double factor = input_factor(d, style, deviation, largest_size(rows.cells()));
+  const double largest = largest_size(rows.cells());
+  // Derived: up to 128 each square is in float16's range, but a wide row's sum of them is not. Large latents
+  // would drown the attention, so only the feats are enlarged.
+  const bool overflows_a_half_sum = d.draft.dtype == Dtype::kFloat16 && place == kFeats &&
+                                    rows.cols() >= 128 && style == RowStyle::kUsual && largest > 0 &&
+                                    d.draw.one_in(2);
+  const double factor =
+      overflows_a_half_sum ? std::exp2(6 - std::ilogb(largest)) : input_factor(d, style, deviation, largest);
   scale(rows, factor);
   scale(weight, undoing(d, deviation, factor));
   if (centres(d))

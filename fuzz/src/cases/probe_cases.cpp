@@ -157,8 +157,8 @@ void ProbeCases::steer(Case& c, const Scores& scores, double arc) const {
   };
   const double size = is_spread && length > 0 ? 1 : length;
   const bool faces_away = (product < 0) != (scores.keys == Scores::kOneOnTop);
-  fill(c.wq, (faces_away ? -size : size) * scores.balance, true);
-  fill(c.wk, size / scores.balance, false);
+  fill(c.wq, faces_away ? -size : size, true);
+  fill(c.wk, size, false);
 }
 
 Case ProbeCases::showing_weights(const Scores& scores, std::span<const size_t> cuts) const {

@@ -19,7 +19,6 @@ struct Scores {
   enum Keys { kInOrder, kScrambled, kAlike, kOneOnTop } keys = kInOrder;
   bool is_level = false;        ///< The points lie so close together that all scores are near the height.
   bool are_rows_apart = false;  ///< Every other head is negated, and every other latent much shorter.
-  double balance = 1;           ///< Multiplies Wq and divides Wk.
   bool do_keys_differ =
       false;       ///< Each head turns its queries and its keys together, which changes no score.
   size_t top = 0;  ///< For kOneOnTop.

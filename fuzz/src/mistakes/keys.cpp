@@ -75,9 +75,12 @@ std::vector<Variant> attended_padding(const Tiles& tiles) {
 Variant drops_end(bool last) {
   return [=](Wiring& w, const Contract&) -> std::string {
     if (w.keys.empty()) return {};
-    w.keys.erase(last ? w.keys.end() - 1 : w.keys.begin());
-    return fmt::format("the {} key is ignored; there are n_feats{} = {} keys", last ? "last" : "first",
-                       w.shape.latents_in_keys ? " + n_latents" : "", w.shape.keys());
+    const auto end = last ? w.keys.end() - 1 : w.keys.begin();
+    const char* kind = *end < w.shape.feats ? "feat" : "latent";
+    w.keys.erase(end);
+    return fmt::format("the {} {} is ignored as a key; there are n_feats{} = {} keys",
+                       last ? "last" : "first", kind, w.shape.latents_in_keys ? " + n_latents" : "",
+                       w.shape.keys());
   };
 }
 

@@ -85,7 +85,9 @@ bool read_in_turn(Prober& p, const std::vector<WeightsProbe>& probes, std::strin
     }
   };
   found(p, stage(), *shown, *wrong,
-        follow_lost_values(*wrong).or_else([&] { return follow_to_q_and_k(p, *shown, *wrong); }));
+        follow_lost_values(*wrong).or_else([&] { return follow_leftover(*wrong); }).or_else([&] {
+          return follow_to_q_and_k(p, *shown, *wrong);
+        }));
   p.result.may_be_the_range_of_exp = shown->scores.is_level;
   return true;
 }

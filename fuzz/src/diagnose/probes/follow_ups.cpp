@@ -8,22 +8,37 @@
 namespace resampler {
 namespace {
 
-/// Whether the output changes when Wq and Wk change so that the scores do not.
-bool depends_on_q_and_k_apart(Prober& p, const WeightsProbe& probe) {
-  const auto run = [&](double balance) {
-    Scores scores = probe.scores;
-    scores.balance = balance;
-    const std::vector<size_t> cuts = index_range(0, std::min(p.cases.slots(), p.cases.shape().keys()) + 1);
-    return p.run("balance", [&] { return p.cases.showing_weights(scores, cuts); });
+/// Whether the output changes under a change to the probe that leaves the true one as it is.
+bool depends_on(Prober& p, const WeightsProbe& probe, const std::function<void(Case&)>& change) {
+  const auto run = [&](bool is_changed) {
+    return p.run("same-scores", [&] {
+      Case c = p.cases.showing_weights(probe.scores,
+                                       index_range(0, std::min(p.cases.slots(), p.cases.shape().keys()) + 1));
+      if (is_changed) change(c);
+      return c;
+    });
   };
-  const Answered even = run(1);
-  const Answered uneven = run(-4);
-  if (!even || !uneven || !has_values(*even) || !has_values(*uneven)) return false;
-  Reading difference = Reading::of_attention(*uneven, 1);
-  difference.truth = Reading::of_attention(*even, 1).got;
+  const Answered before = run(false);
+  const Answered after = run(true);
+  if (!before || !after || !has_values(*before) || !has_values(*after)) return false;
+  Reading difference = Reading::of_attention(*after, 1);
+  difference.truth = Reading::of_attention(*before, 1).got;
   scale(difference.slack, 2);
   return std::isfinite(difference.loudness()) &&
-         difference.loudness() > Reading::of_attention(*even, 1).loudness() / 10;
+         difference.loudness() > Reading::of_attention(*before, 1).loudness() / 10;
+}
+
+void unbalance(Case& c) {
+  scale(c.wq, -4);
+  scale(c.wk, -0.25);
+}
+
+void shift_input_columns(Case& c) {
+  for (Matrix* input : {&c.latents, &c.feats}) {
+    for (size_t i = 0; i < input->rows(); ++i) std::ranges::rotate(input->row(i), input->row(i).end() - 1);
+  }
+  for (Matrix* weight : {&c.wq, &c.wk, &c.wv})
+    std::ranges::rotate(weight->cells(), weight->cells().end() - std::ssize(weight->row(0)));
 }
 
 /// The probe, with new columns for Wq and Wk: `source(col)` is the old one, or nothing for zeros.
@@ -113,30 +128,38 @@ std::optional<FollowUp> follow_lost_key(Prober& p, const WrongWeights& wrong) {
            fmt::format("{}, but brings the value of key {}", lead, needle->cuts[col] + 1)}};
 }
 
+std::optional<FollowUp> follow_leftover(const WrongWeights& uneven) {
+  constexpr double kLeastExplained = 0.8;  // Of the squared error.
+  if (uneven.cuts.empty()) return {};
+  const Reading& table = uneven.table;
+  const auto wrong = table.wrong_entries();
+  const size_t row = wrong[0].row;  // It has only right rows before it.
+  const auto entries = collect(index_range(0, table.got.cols()), [&](size_t col) { return Entry{row, col}; });
+  const auto errors = collect(entries, [&](Entry e) { return table.error(e); });
+  const auto dot = [](const auto& a, const auto& b) {
+    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+  };
+  const auto share_of = [&](size_t other) {
+    return dot(errors, table.truth.row(other)) / dot(table.truth.row(other), table.truth.row(other));
+  };
+  const auto unexplained = [&](size_t other) {
+    return 1 - std::max(0.0, share_of(other)) * dot(errors, table.truth.row(other)) / dot(errors, errors);
+  };
+  if (row == 0 || std::ranges::any_of(wrong, [&](Entry e) { return table.error(e) < 0; })) return {};
+  const size_t other = std::ranges::min(index_range(0, row), {}, unexplained);
+  // A factor on its own weights must not do about as well.
+  if (!(unexplained(other) < std::min(1 - kLeastExplained, unexplained(row) / 4))) return {};
+  const double share = share_of(other);
+  return {
+      {"a sum that is not cleared (in the weighted sum of the values, or in the output projection)",
+       fmt::format("With uneven scores, {} has its own output plus {}that of {}{}", place(table.rows, row),
+                   std::abs(share - 1) < 0.02 ? "" : factor_text(share) + " times ", place(table.rows, other),
+                   unexplained(other) > 0.001 ? ", or of a row like it" : "")}};
+}
+
 std::optional<FollowUp> follow_excess(Prober& p, const WrongWeights& wrong) {
   if (wrong.fault.kind != WeightsFault::kSum && wrong.fault.kind != WeightsFault::kSoftmax) return {};
-  const auto uneven = read_weights(p, {"scores", "", {2}});
-  if (!uneven || uneven->cuts.empty()) return {};
-  const Reading& table = uneven->table;
-  // The first wrong row has only right ones before it.
-  const size_t row = table.wrong_entries()[0].row;
-  const auto entries = collect(index_range(0, table.got.cols()), [&](size_t col) { return Entry{row, col}; });
-  if (table.gain(entries)) return {};
-  double excess = 0;
-  for (const Entry e : entries) excess += table.error(e);
-  for (const double share : {1.0, excess}) {
-    for (size_t other = 0; other < row; ++other) {
-      if (!table.all_agree(
-              entries, [&](Entry e) { return table.truth(row, e.col) + share * table.truth(other, e.col); }))
-        continue;
-      return {
-          {"a sum that is not cleared (in the weighted sum of the values, or in the output projection)",
-           fmt::format("With uneven scores, {} has its own output plus {}that of {}", place(table.rows, row),
-                       share == 1 ? "" : factor_text(share) + " times ", place(table.rows, other))}};
-    }
-    if (!table.is_clear()) break;
-  }
-  return {};
+  return read_weights(p, {"scores", "", {2}}).and_then(follow_leftover);
 }
 
 std::optional<FollowUp> follow_factor(Prober& p, const WrongWeights& wrong) {
@@ -173,10 +196,16 @@ std::optional<FollowUp> follow_to_q_and_k(Prober& p, const WeightsProbe& probe, 
              "The same scores come out right from simpler queries and keys"}};
   }
   if (probe.scores.do_keys_differ) return {{"which head's keys meet which head's queries", {}}};
-  if (depends_on_q_and_k_apart(p, probe)) {
+  if (depends_on(p, probe, unbalance)) {
     return {
         {norms_heads ? "the queries or the keys, with their norms" : "the queries or the keys",
          "The output changes when Wq is multiplied by -4 and Wk divided by it, though the scores do not"}};
+  }
+  if (probe.scores.height <= 2 && depends_on(p, probe, shift_input_columns)) {
+    return {
+        {"the query or the key projection",
+         "The output changes when the inputs' columns and the weights' rows all move on by one, though the "
+         "scores do not"}};
   }
   // The rest need columns that can be zeroed, and a fault that shows with mild scores.
   if (norms_heads || probe.scores.height > 2 || wrong.fault.kind != WeightsFault::kUnknown ||

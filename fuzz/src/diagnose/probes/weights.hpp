@@ -93,6 +93,8 @@ std::optional<FollowUp> follow_factor(Prober& p, const WrongWeights& wrong);
 /// A key that seems to get no weight may have lost its value instead.
 std::optional<FollowUp> follow_lost_key(Prober& p, const WrongWeights& wrong);
 /// Weights that seem too large may be those of two rows, added up.
+std::optional<FollowUp> follow_leftover(const WrongWeights& uneven);
+/// The same, after a probe with equal scores.
 std::optional<FollowUp> follow_excess(Prober& p, const WrongWeights& wrong);
 /// Wrong weights may come from Q and K, and not from the scores or the softmax.
 std::optional<FollowUp> follow_to_q_and_k(Prober& p, const WeightsProbe& probe, const WrongWeights& wrong);
