@@ -16,7 +16,7 @@ class ExactMatrix {
   ExactMatrix() = default;
   explicit ExactMatrix(MatrixView finite);
 
-  /// The depth may be up to kMostDepth.
+  /// The depth may be up to kMostDepth, or 2^19 times that if one factor is all ones.
   ExactMatrix times(const ExactMatrix& right, Product product) const;
   ExactMatrix times(double factor) const;
   /// Column j is added into column places[j] of a matrix of zeros that has `cols` columns.
