@@ -39,7 +39,9 @@ def assert_python_install_works(run, requirement):
 def test_the_wheel(run, tmp_path):
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT)
     (wheel,) = tmp_path.glob("*.whl")
-    assert "resampler_oracle/py.typed" in zipfile.ZipFile(wheel).namelist()
+    names = zipfile.ZipFile(wheel).namelist()
+    assert "resampler_oracle/py.typed" in names
+    assert {"LICENSE", "fmt.txt", "Highway.txt", "minizip.txt"} <= {Path(name).name for name in names}
     assert_python_install_works(run, wheel)
     (package,) = tmp_path.glob("env/lib/*/site-packages/resampler_oracle")
     for binary in (package / "resampler-oracle", *package.glob("_core*.so")):
