@@ -23,21 +23,47 @@ Panel Pass::part_for(const Panel& projected, const Share& share, size_t head) co
 
 void Pass::form_keys(const Share& share, const Context::Block& block, const Workspace& space) const {
   const Shape& shape = plan_.shape;
-  const kernels::NormStep norm = norm_step(problem_, problem_->k_norm_weight, problem_->k_norm_bias);
+  const kernels::NormStep norm = key_norm();
   project_block(problem_->wk, share, block, Context::kForKeys, space);
   kernels::Spread spread;
+  std::array<double, kMaxKeyBlock> gains;
   for (size_t head = share.first_head; head < share.first_head + share.heads; ++head) {
     const Panel keys = part_for(space.keys, share, head);
     // Without a norm, bk moves all of a query's scores alike, and is left out.
     if (is_given(norm.weight) && (head == share.first_head || head % shape.group == 0)) {
       kernels::add_bias(keys, block.count, head_entries(problem_->bk, shape.key_head(head)));
-      spread = kernels::normalise(keys, block.count, norm);
+      spread = kernels::normalise(keys, block.count, norm, gains.data());
     }
-    if (measurements_ == nullptr) continue;
+    if (measurements_ == nullptr || share.first_query > 0) continue;
+    if (is_given(norm.weight))
+      std::copy_n(gains.begin(), block.count, &measurements_->key_gains(head, block.first));
     Measurements::Head& measured = measurements_->heads[head];
     raise_to_largest_square(keys.as_operand(shape.head_width, block.count).transposed(), measured.keys);
     measured.key_spread.include(spread);
   }
+}
+
+void Pass::apply_kept_gains(const Share& share, const Context::Block& block, const Workspace& space) const {
+  const size_t width = plan_.shape.head_width;
+  const size_t cols = share.heads * share.queries;
+  for (size_t i = 0; i < share.heads && is_given(problem_->bk); ++i) {
+    const size_t head = share.first_head + i;
+    multiply(head_columns(problem_->bk, plan_.shape.key_head(head)).transposed(),
+             q_.at(head * width, share.first_query), space.shifts.at(0, i * share.queries), share.queries);
+  }
+  const auto for_each_score = [&](auto use) {
+    for (size_t key = 0; key < block.count; ++key) {
+      for (size_t col = 0; col < cols; ++col) use(key, col, share.first_head + col / share.queries);
+    }
+  };
+  for_each_score([&](size_t key, size_t col, size_t head) {
+    *space.gains.at(key, col).hi = (*plan_.kept_gains)(head, block.first + key);
+  });
+  kernels::shift_and_scale(space.scores, block.count, cols, space.shifts, space.gains);
+  for_each_score([&](size_t key, size_t col, size_t head) {
+    measurements_->scores(head * plan_.queries + share.first_query + col % share.queries, block.first + key) =
+        *space.scores.at(key, col).hi;
+  });
 }
 
 Factor Pass::keys_of(size_t head, const Share& share, const Context::Block& block,
@@ -106,6 +132,7 @@ void Pass::attend_reordered(const Share& share, const Workspace& space) const {
       context_.for_each_part(block, Context::kForKeys, [&](const Factor& rows, size_t at) {
         rows.multiply(folded, space.scores.at(at, 0), cols);
       });
+      if (plan_.kept_gains != nullptr) apply_kept_gains(share, block, space);
     }
     kernels::fold_scores(space.scores, block.count, cols, plan_.scale, space.softmax, block.write());
     if (block.first > 0) kernels::apply_factor(space.mixed, space.mixed, d, cols, space.softmax);

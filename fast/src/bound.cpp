@@ -52,6 +52,11 @@ double norm_of(MatrixView vector) {
   return cells.empty() ? 0 : norm_from(std::inner_product(cells.begin(), cells.end(), cells.begin(), 0.0));
 }
 
+/// A bound on the norm of a vector, and on the norm of its error.
+struct Bounds {
+  double size, error;
+};
+
 /// "Norms" in docs/proof.md: the error of a normed row.
 class NormError {
  public:
@@ -65,21 +70,31 @@ class NormError {
   /// If the row erred by `before`.
   double operator()(double before, const kernels::Spread& spread) const {
     if (root_ == 0) return before;
-    const double sum = 10 * operation_ + 0x1p-90;
-    const double shift =
-        before * spread.gain + (centres_ ? (sum + 4 * operation_) * root_ * (1 + spread.offset) : 0);
     if (std::isinf(spread.gain)) return HUGE_VAL;
-    return weight_ * (shift * (1 + shift / root_) + (sum + 10 * operation_) * root_) + operation_ * bias_;
+    const double shift = centred(before, spread);
+    return weight_ * (shift * (1 + shift / root_) + (sum() + 10 * operation_) * root_) + operation_ * bias_;
+  }
+
+  /// The relative error of its gain.
+  double of_gain(double before, const kernels::Spread& spread) const {
+    return centred(before, spread) / root_ + sum() + 10 * operation_;
+  }
+
+  /// A row that is only weighed and centred.
+  Bounds weighed(const Bounds& row) const {
+    return {weight_ * row.size + 0x1p-250,
+            weight_ * (row.error + (sum() + 6 * operation_) * row.size) + 0x1p-400};
   }
 
  private:
+  double sum() const { return 10 * operation_ + 0x1p-90; }
+  /// D, the error of the centred row times its gain.
+  double centred(double before, const kernels::Spread& spread) const {
+    return before * spread.gain + (centres_ ? (sum() + 4 * operation_) * root_ * (1 + spread.offset) : 0);
+  }
+
   double root_, weight_, bias_, operation_;
   bool centres_;
-};
-
-/// A bound on the norm of a vector, and on the norm of its error.
-struct Bounds {
-  double size, error;
 };
 
 /// A row with its position added, from the two measured squares and the error before.
@@ -119,7 +134,7 @@ class HeadBounds {
   /// Step 4: each weight is off by a factor within e^(+-tilt), which moves the probabilities by at most tilt.
   double tilt(size_t head, size_t query) const {
     const Bounds score = scores(head, query);
-    const double scale = plan_.scale.factor / std::sqrt(plan_.scale.root_of);
+    const double scale = plan_.scale.value();
     if (!(score.size * std::max(1.0, scale) < 0x1p50)) return HUGE_VAL;
     return (score.error + 10 * rounding_.operation() * score.size) * scale +
            rounding_.key_blocks() * rounding_.exp();
@@ -139,18 +154,38 @@ class HeadBounds {
     const double kappa = rounding_.sum_over_keys();
     const auto [c, c_error] = value_rows_;
     const double w = norm_from(reach.w_squares);
-    const double u_error = rounding_.product(plan_.shape.head_width) * wv(head) * w;
-    const double z_error = u_error * c + through_weight(value_rows_) * wv(head) * w;
     const double in_context = c_error + (is_direct ? 0 : kappa * c);
     const double in_head = rounding_.product(plan_.shape.feats_width()) * c * wv(head) +
                            (is_direct ? kappa * values(head) : 0) +
                            (kappa + rounding_.operation()) * (output + 2 * bv_);
-    return tilt * ((reach.most - reach.least) / 2 + z_error) +
-           in_context * (norm_from(reach.u_squares) + u_error) + in_head * w;
+    return tilt * ((reach.most - reach.least) / 2 + z_error(head, reach)) +
+           in_context * (norm_from(reach.u_squares) + u_error(head, reach)) + in_head * w;
+  }
+
+  double z_error(size_t head, const Reach& reach) const {
+    return u_error(head, reach) * value_rows_.size +
+           through_weight(value_rows_) * wv(head) * norm_from(reach.w_squares);
+  }
+
+  /// The relative error of the gains in the norm on K.
+  double gain_error(size_t head) const {
+    return key_norm_.of_gain(unnormed_key_error(head), measured_.heads[head].key_spread);
   }
 
  private:
   double wv(size_t head) const { return norms_.wv[plan_.shape.key_head(head)]; }
+
+  double wk(size_t head) const { return norms_.wk[plan_.shape.key_head(head)]; }
+
+  double u_error(size_t head, const Reach& reach) const {
+    return rounding_.product(plan_.shape.head_width) * wv(head) * norm_from(reach.w_squares);
+  }
+
+  /// bk is added only under a norm.
+  double unnormed_key_error(size_t head) const {
+    return through_weight(key_rows_) * wk(head) +
+           (has_key_norm_ ? rounding_.operation() * (key_rows_.size * wk(head) + bk_) : 0);
+  }
 
   /// The largest norm of a value.
   double values(size_t head) const {
@@ -178,19 +213,22 @@ class HeadBounds {
   /// Step 3, before the scale.
   Bounds scores(size_t head, size_t query) const {
     const size_t width = plan_.shape.head_width;
-    const auto [q, q_error] = queries(head, query);
-    const double wk = norms_.wk[plan_.shape.key_head(head)];
+    const bool keeps_gains = plan_.kept_gains != nullptr;
+    const auto [q, q_error] = keeps_gains ? key_norm_.weighed(queries(head, query)) : queries(head, query);
     if (plan_.forms_keys) {
       const double k = norm_from(measured_.heads[head].keys);
-      double k_error = through_weight(key_rows_) * wk;
-      if (has_key_norm_)
-        k_error = key_norm_(k_error + rounding_.operation() * (key_rows_.size * wk + bk_),
-                            measured_.heads[head].key_spread);
+      const double k_error = key_norm_(unnormed_key_error(head), measured_.heads[head].key_spread);
       return {q * k, q_error * (k + k_error) + q * k_error + rounding_.product(width) * q * k};
     }
     const double t = norm_from(measured_.folded_queries(head, query));
-    const double t_error = (q_error + rounding_.query_product(width) * q) * wk + rounding_.operation() * t;
-    return {t * key_rows_.size, t_error * (key_rows_.size + key_rows_.error) + t * through_weight(key_rows_)};
+    const double through_query = q_error + rounding_.query_product(width) * q;
+    const double t_error = through_query * wk(head) + rounding_.operation() * t;
+    const double error = t_error * (key_rows_.size + key_rows_.error) + t * through_weight(key_rows_);
+    if (!keeps_gains) return {t * key_rows_.size, error};
+    // Step 9.
+    const double gain = largest_size(plan_.kept_gains->row(head));
+    const double size = t * key_rows_.size + q * bk_;
+    return {gain * size, gain * (error + through_query * bk_ + 2 * rounding_.operation() * size)};
   }
 
   const PassPlan& plan_;
@@ -202,6 +240,34 @@ class HeadBounds {
   NormError query_norm_, key_norm_;
   double latents_error_;
   Bounds key_rows_{}, value_rows_{};
+};
+
+/// Step 9: one head's attention for one query, from scaled scores that are within `score_error` of those that
+/// the kept gains give. The gains are within `gain_error` of the true ones.
+class KeptGainError {
+ public:
+  KeptGainError(std::vector<double> scores, double score_error, double gain_error)
+      : weights_(scores), shares_(std::move(scores)) {
+    constexpr double kSmall = 0x1p-20;
+    const bool is_small = score_error <= kSmall && gain_error * (1 + largest_size(shares_)) <= kSmall;
+    const double total = is_small ? exponentiate(weights_, std::ranges::max(weights_)) : NAN;
+    for (auto&& [weight, share] : std::views::zip(weights_, shares_)) {
+      weight /= total;
+      share = (weight + 0x1p-900) * gain_error * (std::abs(share) + score_error);
+    }
+  }
+
+  /// What that can move an entry by; NaN if no bound is claimed.
+  double operator()(std::span<const double> z, double z_error) const {
+    const double mean = std::inner_product(z.begin(), z.end(), weights_.begin(), 0.0);
+    const double doubt = 2 * z_error + 0x1p-16 * largest_size(z);
+    double error = 0;
+    for (size_t key = 0; key < z.size(); ++key) error += shares_[key] * (std::abs(z[key] - mean) + doubt);
+    return error;
+  }
+
+ private:
+  std::vector<double> weights_, shares_;
 };
 
 /// The norm of each run of `group` squares.
@@ -230,11 +296,11 @@ WeightNorms::WeightNorms(const Problem& problem) {
 }
 
 BoundedPass::BoundedPass(const Problem& problem, const WeightNorms& norms, std::span<const size_t> rows,
-                         Arithmetic arithmetic, const FastOptions& options)
+                         Arithmetic arithmetic, const FastOptions& options, const Matrix* kept_gains)
     : problem_(problem),
       norms_(norms),
       rows_(rows),
-      plan_(problem, rows.size(), arithmetic, options),
+      plan_(problem, rows.size(), arithmetic, options, kept_gains),
       pass_(problem, rows, plan_, &measured_),
       row_factors_(rows.size()) {
   if (!std::isfinite(std::accumulate(measured_.placed_latents.begin(), measured_.placed_latents.end(),
@@ -293,6 +359,27 @@ Enclosure BoundedPass::closer_look(std::span<const size_t> cols) const {
   }
   return tabulate(rows_.size(), cols.size(),
                   [&](size_t query, size_t i) { return around(query, cols[i], kSlack * errors(query, i)); });
+}
+
+Enclosure BoundedPass::with_kept_gains(std::span<const size_t> rows, std::span<const size_t> cols) const {
+  const BoundedPass again(problem_, norms_, rows, Arithmetic::kDoubleDouble,
+                          {.threads = plan_.threads, .key_block = plan_.key_block}, &measured_.key_gains);
+  const HeadBounds first(problem_, plan_, norms_, measured_);
+  const HeadBounds second(problem_, again.plan_, norms_, again.measured_);
+  const Grid<Reach> reaches = reach_of_heads(problem_, plan_, pass_.context(), cols, true);
+  Enclosure result =
+      tabulate(rows.size(), cols.size(), [&](size_t query, size_t i) { return again(query, cols[i]); });
+  for (size_t head = 0; head < plan_.shape.heads; ++head) {
+    for (size_t query = 0; query < rows.size(); ++query) {
+      const KeptGainError error(collect(again.measured_.scores.row(head * rows.size() + query),
+                                        [&](double raw) { return raw * plan_.scale.value(); }),
+                                second.tilt(head, query), first.gain_error(head));
+      for (size_t i = 0; i < cols.size(); ++i)
+        result(query, i).radius +=
+            kSlack * error(reaches(head, i).by_key, first.z_error(head, reaches(head, i)));
+    }
+  }
+  return result;
 }
 
 }  // namespace resampler

@@ -18,7 +18,7 @@ struct WeightNorms {
 class BoundedPass {
  public:
   BoundedPass(const Problem& problem, const WeightNorms& norms, std::span<const size_t> rows,
-              Arithmetic arithmetic, const FastOptions& options);
+              Arithmetic arithmetic, const FastOptions& options, const Matrix* kept_gains = nullptr);
 
   /// Of row rows[query] of the output.
   Interval operator()(size_t query, size_t col) const {
@@ -30,6 +30,10 @@ class BoundedPass {
 
   /// Queries x these columns, by a bound that costs more and is many times tighter. Not in double-double.
   Enclosure closer_look(std::span<const size_t> cols) const;
+
+  /// These rows x these columns, by a pass in double-double that keeps this one's gains in the norm on K. It
+  /// holds those rows' scores, so they should be few.
+  Enclosure with_kept_gains(std::span<const size_t> rows, std::span<const size_t> cols) const;
 
  private:
   /// `error` is that of the heads times Wo.

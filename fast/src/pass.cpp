@@ -54,6 +54,7 @@ void Pass::form_queries(std::span<const size_t> rows) {
     measurements_->heads[head].query_spread = of_head;
     kernels::sum_squares(q.as_operand(shape.head_width, plan_.queries).transposed(),
                          measurements_->queries.row(head).data());
+    if (plan_.kept_gains != nullptr) kernels::weigh_and_centre(q, plan_.queries, key_norm());
   }
   if (!plan_.double_double()) q_ = q_.rounded();
   for (double* part : {q_.hi, q_.lo}) {
@@ -78,6 +79,11 @@ void Pass::measure_inputs(const Panel& normed, const Panel& placed) {
   measured.feats_spread = context_.feats_spread;
   measured.queries = measured.folded_queries = Matrix(plan_.shape.heads, plan_.queries);
   measured.heads.resize(plan_.shape.heads);
+  if (plan_.kept_gains != nullptr) {
+    measured.scores = Matrix(plan_.shape.heads * plan_.queries, plan_.shape.keys());
+  } else if (is_given(problem_->k_norm_weight)) {
+    measured.key_gains = Matrix(plan_.shape.heads, plan_.shape.keys());
+  }
 }
 
 void Pass::divide_work() {
@@ -88,9 +94,9 @@ void Pass::divide_work() {
     head_groups_ = ceil_div(plan_.shape.key_inner(), 256);
   } else {
     head_groups_ = ceil_div(heads, std::max<size_t>(1, kQueriesAtOnce / plan_.queries));
-    // Where K is formed, each chunk of a head's queries would form it again.
-    if (!plan_.forms_keys)
-      chunks = std::max(ceil_div(plan_.queries, kQueriesAtOnce), ceil_div(plan_.threads, heads));
+    // Where K is formed, each chunk of a head's queries forms it again, so chunks only employ idle threads.
+    chunks = std::max(plan_.forms_keys ? 1 : ceil_div(plan_.queries, kQueriesAtOnce),
+                      ceil_div(plan_.threads, heads));
   }
   // Heads that share their keys stay together, unless that leaves a thread idle.
   if (plan_.forms_keys && plan_.shape.key_heads() >= plan_.threads) heads_in_step_ = plan_.shape.group;
@@ -137,6 +143,9 @@ void Pass::lay_out(Scratch& scratch) {
       space.scores = scratch.take(plan_.key_block, lanes, pairs);
       space.softmax = scratch.take(kernels::kSoftmaxRows, lanes, pairs);
       space.mixed = scratch.take(shape.feats_width(), lanes, pairs);
+      if (plan_.kept_gains == nullptr) continue;
+      space.shifts = scratch.take(1, lanes, pairs);
+      space.gains = scratch.take(plan_.key_block, lanes);
     }
   }
 }

@@ -23,6 +23,8 @@ struct Measurements {
   Matrix queries;                                      ///< Rows are heads; columns are queries.
   Matrix folded_queries;                               ///< Likewise of Q Wk^T, where K is not formed.
   std::vector<Head> heads;
+  Matrix key_gains;  ///< Heads x keys, where K is formed and normed.
+  Matrix scores;     ///< (Heads x queries) x keys, before the scale; only with kept gains.
 };
 
 /// to = weight^T from, over `cols` columns.
@@ -52,6 +54,7 @@ class Pass {
     kernels::Panel scores, softmax;
     kernels::Panel folded, mixed;          // Reordered: (Q Wk^T)^T and (P C)^T.
     kernels::Panel context, keys, values;  // A block of C^T, K^T and V^T, where they are formed.
+    kernels::Panel shifts, gains;          // With kept gains: what bk adds to a score, and a block of them.
   };
 
   void form_queries(std::span<const size_t> rows);
@@ -68,7 +71,12 @@ class Pass {
   kernels::Panel part_for(const kernels::Panel& projected, const Share& share, size_t head) const;
   /// Projects a block of K^T, and norms it.
   void form_keys(const Share& share, const Context::Block& block, const Workspace& space) const;
+  /// Turns a block of products of unnormed keys with weighed queries into scores.
+  void apply_kept_gains(const Share& share, const Context::Block& block, const Workspace& space) const;
   Factor keys_of(size_t head, const Share& share, const Context::Block& block, const Workspace& space) const;
+  kernels::NormStep key_norm() const {
+    return norm_step(problem_, problem_->k_norm_weight, problem_->k_norm_bias);
+  }
   /// W[:, columns of these heads]^T.
   kernels::Operand head_columns(MatrixView weight, size_t first_head, size_t heads = 1) const;
   /// One head's part of a bias; empty if there is none.

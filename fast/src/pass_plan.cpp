@@ -30,11 +30,16 @@ double work_of_an_item(const Shape& shape) {
   return multiply_adds(shape, shape.latents, cheaper_order(shape));
 }
 
-PassPlan::PassPlan(const Problem& item, size_t query_rows, Arithmetic arithmetic, const FastOptions& options)
-    : shape(item.shape()), queries(query_rows), arithmetic(arithmetic), threads(options.threads) {
+PassPlan::PassPlan(const Problem& item, size_t query_rows, Arithmetic arithmetic, const FastOptions& options,
+                   const Matrix* kept_gains)
+    : shape(item.shape()),
+      queries(query_rows),
+      arithmetic(arithmetic),
+      kept_gains(kept_gains),
+      threads(options.threads) {
   shape.feats -= static_cast<size_t>(std::ranges::count(item->mask.cells(), 0.0));
   order = double_double() ? Order::kReordered : options.order.value_or(cheaper_order(shape));
-  forms_keys = order == Order::kDirect || is_given(item->k_norm_weight);
+  forms_keys = order == Order::kDirect || (is_given(item->k_norm_weight) && kept_gains == nullptr);
   key_block = kernels::even_part(shape.keys(), std::clamp<size_t>(options.key_block, 1, kMaxKeyBlock), 8);
   scale = item->spec.scale ? kernels::Scale{1, std::abs(*item->spec.scale)}
                            : kernels::Scale{real(shape.head_width)};

@@ -41,6 +41,13 @@ Enclosure enclose_all(const Problem& problem, Arithmetic arithmetic, const FastO
   });
 }
 
+void narrow(PartialAnswer& answer, std::span<const size_t> rows, std::span<const size_t> cols,
+            const Enclosure& part) {
+  for (size_t i = 0; i < rows.size(); ++i) {
+    for (size_t j = 0; j < cols.size(); ++j) answer.narrow({rows[i], cols[j]}, part(i, j));
+  }
+}
+
 void narrow_open_rows(const Problem& item, const WeightNorms& norms, Arithmetic arithmetic,
                       const FastOptions& options, PartialAnswer& answer) {
   const std::vector<size_t> rows = answer.open_rows();
@@ -53,10 +60,14 @@ void narrow_open_rows(const Problem& item, const WeightNorms& norms, Arithmetic 
   if (cols.empty() || arithmetic == Arithmetic::kDoubleDouble ||
       cols.size() > kMostColumnsForARow * answer.open_rows().size())
     return;
-  const Enclosure closer = pass.closer_look(cols);
-  for (size_t query = 0; query < rows.size(); ++query) {
-    for (size_t i = 0; i < cols.size(); ++i) answer.narrow({rows[query], cols[i]}, closer(query, i));
-  }
+  narrow(answer, rows, cols, pass.closer_look(cols));
+
+  constexpr size_t kMostEntriesToKeepGains = 100;  // Arbitrary: each costs a scalar pass over the keys.
+  const std::vector<size_t> rows_left = answer.open_rows();
+  const std::vector<size_t> cols_left = answer.open_columns();
+  const size_t entries = rows_left.size() * cols_left.size();
+  if (is_given(item->k_norm_weight) && entries > 0 && entries <= kMostEntriesToKeepGains)
+    narrow(answer, rows_left, cols_left, pass.with_kept_gains(rows_left, cols_left));
 }
 
 Answer prove_item(const Problem& item, const WeightNorms& norms, const FastOptions& options) {
@@ -84,7 +95,10 @@ Enclosure enclose(const Problem& problem, Precision precision, const FastOptions
   const Arithmetic arithmetic =
       precision == Precision::kDoubleDouble ? Arithmetic::kDoubleDouble : Arithmetic::kCareful;
   return enclose_all(problem, arithmetic, options, [&](const BoundedPass& pass, size_t /*first_row*/) {
-    return precision == Precision::kDoubleByEntry ? pass.closer_look(index_range(0, problem.shape().width))
+    const Shape& shape = problem.shape();
+    if (precision == Precision::kKeptGains && is_given(problem->k_norm_weight))
+      return pass.with_kept_gains(index_range(0, shape.latents), index_range(0, shape.width));
+    return precision == Precision::kDoubleByEntry ? pass.closer_look(index_range(0, shape.width))
                                                   : pass.intervals();
   });
 }

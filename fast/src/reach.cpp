@@ -5,7 +5,7 @@
 namespace resampler {
 
 Grid<Reach> reach_of_heads(const Problem& problem, const PassPlan& plan, const Context& context,
-                           std::span<const size_t> cols) {
+                           std::span<const size_t> cols, bool keeps_every_key) {
   const Shape& shape = plan.shape;
   const size_t width = shape.head_width;
   const size_t count = cols.size();
@@ -47,6 +47,7 @@ Grid<Reach> reach_of_heads(const Problem& problem, const PassPlan& plan, const C
           for (size_t lane = 0; lane < lanes; ++lane) {
             reaches[lane].least = std::min(reaches[lane].least, *z.at(key, lane).hi);
             reaches[lane].most = std::max(reaches[lane].most, *z.at(key, lane).hi);
+            if (keeps_every_key) reaches[lane].by_key.push_back(*z.at(key, lane).hi);
           }
         }
       });

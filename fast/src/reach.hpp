@@ -9,10 +9,11 @@ namespace resampler {
 struct Reach {
   double w_squares = 0, u_squares = 0;
   double least = HUGE_VAL, most = -HUGE_VAL;  ///< Of z.
+  std::vector<double> by_key;                 ///< z itself, if it was asked for.
 };
 
 /// Heads x these columns, in plain doubles. A column costs half as much as a query does in a reordered pass.
 Grid<Reach> reach_of_heads(const Problem& problem, const PassPlan& plan, const Context& context,
-                           std::span<const size_t> cols);
+                           std::span<const size_t> cols, bool keeps_every_key = false);
 
 }  // namespace resampler

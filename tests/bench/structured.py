@@ -218,10 +218,10 @@ def _(case, d, width):
     case["Wk"][:, 1::2] = -case["Wk"][:, ::2]
 
 
-def spread_sizes(case, names):
+def spread_sizes(case, names, least=0):
     rng = np.random.default_rng(0)
     for name in names:
-        case[name] *= 10.0 ** -rng.integers(0, 300, case[name].shape)
+        case[name] *= 10.0 ** -rng.integers(least, 300, case[name].shape)
 
 
 @structured("heads that cancel in pairs, weights of sizes from 1 to 1e-300")
@@ -251,3 +251,24 @@ def _(case, d, width):
 def _(case, d, width):
     spread_sizes(case, ("Wv", "Wo"))
     pair_feats(case, d, width)
+
+
+@structured("such Wv and Wo, whose terms cancel in threes")
+def cancel_in_threes(case, d, width):
+    spread_sizes(case, ("Wv", "Wo"))
+    put_on_boundaries(case)
+    case["Wv"] = np.repeat(case["Wv"][:, ::4], 4, axis=1)
+    case["Wo"] = np.repeat(case["Wo"][::4], 4, axis=0) * np.resize([1, 1, -2, 0], (d, 1))
+
+
+@structured("the same, with no two columns of Wv alike")
+def _(case, d, width):
+    cancel_in_threes(case, d, width)
+    case["Wv"][::2, ::4] = case["Wv"][1::2, 1::4] = 0
+    case["Wo"][2::4] /= 2
+
+
+@structured("Wv and Wo of sizes from 1e-150 to 1e-300, latents on boundaries")
+def _(case, d, width):
+    spread_sizes(case, ("Wv", "Wo"), 150)
+    put_on_boundaries(case)

@@ -183,3 +183,38 @@ def test_a_golden_with_a_digit_from_an_assumed_tie_fails(oracle):
     text = (GOLDENS / "sharp-identity.json").read_text()
     write("g/old.json", text.replace("0.0937", "0.0938").replace('"ties": []', '"ties": [[0, 1]]'))
     assert "stored 0.0938, true 0.0937" in oracle("golden", "verify", "g", code=1).stdout
+
+
+def test_the_sign_of_tiny_values_survives_leaving_numbers_out(oracle):
+    """The large terms cancel in every other case, so that the numbers which are left out at first decide."""
+    cases = []
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        L, X = np.array([[1 / 32, 3 / 32, -5 / 32]]), rng.normal(size=(3, 3))
+        Wq, Wk, Wv, Wo = (rng.normal(size=(3, 3)) for _ in range(4))
+        Wv[:, 1] = Wv[:, 0]
+        Wo *= [[1], [1], [2.0 ** -rng.integers(60, 200)]]
+        if seed % 2:
+            Wo[1] = -Wo[0]
+            Wo[1, 0] = 0  # Not a pair that can be struck out.
+        cases.append([*(x.tolist() for x in (L, X, Wq, Wk, Wv * 1e-200, Wo * 1e-200)), 1])
+    assert_both_engines_give(oracle, cases, [answer_in_mpmath(*case, digits=700) for case in cases])
+
+
+@pytest.mark.parametrize("norm", ["layer", "rms"])
+def test_entries_beside_a_boundary_under_a_norm_on_k(norm):
+    """bo moves a row to within 1e-17 to 1e-12 of boundaries, where each stage in turn must give up."""
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        case = [
+            *(rng.normal(size=shape) / 3 for shape in [(2, 8), (9, 8), (8, 8), (8, 4), (8, 4), (8, 8)]),
+            2,
+        ]
+        options = {
+            name: rng.normal(size=4) for name in ("q_norm_weight", "k_norm_weight", "k_norm_bias", "bk")
+        }
+        options |= {"norm": norm, "scale": (-1) ** seed / 2}
+        row = resampler_oracle.fast(*case, **options)[0]
+        options["bo"] = 0.00005 - row + rng.normal(size=8) * 10.0 ** -rng.integers(12, 18, 8)
+        expected, _ = answer_in_mpmath(*case, digits=60, **options)
+        assert resampler_oracle.exact(*case, **options).tolist() == expected

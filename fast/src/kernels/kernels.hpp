@@ -63,6 +63,8 @@ enum SoftmaxRow : size_t { kTop, kTotal, kFactor, kSoftmaxRows };
 /// factor / sqrt(root_of). One of the two is 1.
 struct Scale {
   double root_of = 1, factor = 1;
+
+  double value() const { return factor / std::sqrt(root_of); }
 };
 
 /// Turns a block of raw scores (keys x cols) into weights exp((score - top) scale), and adds
@@ -92,8 +94,16 @@ struct Spread {
   void include(const Spread& other) { *this = {std::max(gain, other.gain), std::max(offset, other.offset)}; }
 };
 
-/// Norms each column, in place, over as many rows as the weight has entries. An overflow gives NaN.
-Spread normalise(const Panel& x, size_t cols, const NormStep& norm);
+/// Norms each column, in place, over as many rows as the weight has entries. An overflow gives NaN. Each
+/// column's gain is written to `gains`, if that is given.
+Spread normalise(const Panel& x, size_t cols, const NormStep& norm, double* gains = nullptr);
+
+/// Multiplies each column by the norm's weight and then, if the norm centres, takes off its mean. A product
+/// with the result is one with a normed row, but for the gain and the bias. In double-double.
+void weigh_and_centre(const Panel& x, size_t cols, const NormStep& norm);
+
+/// x(row, col) = (x(row, col) + shifts(0, col)) * gains(row, col), in double-double but for the gains.
+void shift_and_scale(const Panel& x, size_t rows, size_t cols, const Panel& shifts, const Panel& gains);
 
 /// x(row, col) += bias[row].
 void add_bias(const Panel& x, size_t cols, std::span<const double> bias);

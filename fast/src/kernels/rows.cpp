@@ -36,8 +36,14 @@ struct CentredSquares {
   }
 };
 
+/// What centres the first `size` rows of x; `share` is 1 / size.
 template <class Number>
-Spread normalise_as(Panel all, size_t cols, const NormStep& norm) {
+HWY_INLINE Number minus_mean_of(Panel x, size_t size, Number share) {
+  return careful_sum<Number>(size, Entries<Number>{x}) * share * Number::from(splat(-1));
+}
+
+template <class Number>
+Spread normalise_as(Panel all, size_t cols, const NormStep& norm, double* all_gains) {
   const size_t size = norm.weight.cols();
   const Number share = reciprocal(Number::from(splat(real(size))));
   const double* weights = norm.weight.cells().data();
@@ -45,9 +51,7 @@ Spread normalise_as(Panel all, size_t cols, const NormStep& norm) {
   Spread spread;
   for (size_t col = 0; col < cols; col += kLanes) {
     const Panel x = all.at(0, col);
-    Number minus_mean = Number::from(splat(0));
-    if (norm.centres)
-      minus_mean = careful_sum<Number>(size, Entries<Number>{x}) * share * Number::from(splat(-1));
+    const Number minus_mean = norm.centres ? minus_mean_of(x, size, share) : Number::from(splat(0));
     const Number variance = careful_sum<Number>(size, CentredSquares<Number>{x, minus_mean}) * share +
                             Number::from(splat(norm.eps));
     // An infinite variance would give a gain of 0 and hide the overflow: v - v is 0 or NaN.
@@ -62,6 +66,7 @@ Spread normalise_as(Panel all, size_t cols, const NormStep& norm) {
     store(gain.hi, gains.data());
     store(minus_mean.hi, means.data());
     for (size_t lane = 0; lane < std::min(kLanes, cols - col); ++lane) {
+      if (all_gains != nullptr) all_gains[col + lane] = gains[lane];
       const bool is_in_range = gains[lane] > 0x1p-250 && gains[lane] < 0x1p250;
       spread.include(is_in_range ? Spread{gains[lane], std::abs(means[lane]) * gains[lane]}
                                  : Spread{HUGE_VAL, HUGE_VAL});
@@ -88,8 +93,29 @@ void add_into_as(Panel from, Panel to, size_t rows, size_t cols) {
   }
 }
 
-Spread Normalise(const Panel& x, size_t cols, const NormStep& norm) {
-  return (x.lo != nullptr ? normalise_as<Pair> : normalise_as<Single>)(x, cols, norm);
+Spread Normalise(const Panel& x, size_t cols, const NormStep& norm, double* gains) {
+  return (x.lo != nullptr ? normalise_as<Pair> : normalise_as<Single>)(x, cols, norm, gains);
+}
+
+void WeighAndCentre(const Panel& all, size_t cols, const NormStep& norm) {
+  const size_t size = norm.weight.cols();
+  for (size_t col = 0; col < cols; col += kLanes) {
+    const Panel x = all.at(0, col);
+    for (size_t row = 0; row < size; ++row)
+      (Pair::read(x.at(row, 0)) * Pair::from(splat(norm.weight(0, row)))).write(x.at(row, 0));
+    if (!norm.centres) continue;
+    const Pair minus_mean = minus_mean_of(x, size, reciprocal(Pair::from(splat(real(size)))));
+    for (size_t row = 0; row < size; ++row) (Pair::read(x.at(row, 0)) + minus_mean).write(x.at(row, 0));
+  }
+}
+
+void ShiftAndScale(const Panel& x, size_t rows, size_t cols, const Panel& shifts, const Panel& gains) {
+  for (size_t row = 0; row < rows; ++row) {
+    for (size_t col = 0; col < cols; col += kLanes) {
+      const Pair shifted = Pair::read(x.at(row, col)) + Pair::read(shifts.at(0, col));
+      (shifted * Pair::from(Single::read(gains.at(row, col)))).write(x.at(row, col));
+    }
+  }
 }
 
 void AddBias(const Panel& x, size_t cols, std::span<const double> bias) {
@@ -107,11 +133,21 @@ HWY_AFTER_NAMESPACE();
 namespace resampler::kernels {
 
 HWY_EXPORT(Normalise);
+HWY_EXPORT(WeighAndCentre);
+HWY_EXPORT(ShiftAndScale);
 HWY_EXPORT(AddBias);
 HWY_EXPORT(AddInto);
 
-Spread normalise(const Panel& x, size_t cols, const NormStep& norm) {
-  return norm.weight.cols() == 0 ? Spread{} : HWY_DYNAMIC_DISPATCH(Normalise)(x, cols, norm);
+Spread normalise(const Panel& x, size_t cols, const NormStep& norm, double* gains) {
+  return norm.weight.cols() == 0 ? Spread{} : HWY_DYNAMIC_DISPATCH(Normalise)(x, cols, norm, gains);
+}
+
+void weigh_and_centre(const Panel& x, size_t cols, const NormStep& norm) {
+  HWY_DYNAMIC_DISPATCH(WeighAndCentre)(x, cols, norm);
+}
+
+void shift_and_scale(const Panel& x, size_t rows, size_t cols, const Panel& shifts, const Panel& gains) {
+  HWY_DYNAMIC_DISPATCH(ShiftAndScale)(x, rows, cols, shifts, gains);
 }
 
 void add_bias(const Panel& x, size_t cols, std::span<const double> bias) {

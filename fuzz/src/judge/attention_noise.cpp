@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "judge/wide_vectors.hpp"
+#include "resampler/wide_vectors.hpp"
 
 namespace resampler {
 namespace {

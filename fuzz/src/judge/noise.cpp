@@ -4,8 +4,8 @@
 #include <cfloat>
 #include <cmath>
 
-#include "judge/wide_vectors.hpp"
 #include "resampler/fast.hpp"
+#include "resampler/wide_vectors.hpp"
 
 namespace resampler {
 namespace {

@@ -3,7 +3,6 @@
 #include <bit>
 #include <climits>
 #include <cmath>
-#include <optional>
 #include <set>
 
 #include "resampler/execution.hpp"
@@ -11,10 +10,8 @@
 namespace resampler::exact {
 namespace {
 
-/// Derived: digits are from -2^19 to 2^19 - 1, so a sum of 2^15 products of two is at most 2^53.
-constexpr int kDigitBits = 20;
 constexpr std::int64_t kBase = std::int64_t{1} << kDigitBits;
-static_assert(ExactMatrix::kMostDepth <= 1 << 15);
+static_assert(ExactMatrix::kMostDepth <= kMostTermsInADouble);
 
 /// Takes the lowest digit off x.
 template <class Whole>
@@ -41,32 +38,6 @@ struct Dyadic {
 
 bool is_zero(const Matrix& plane) { return plane.rows() == 0; }
 
-struct Digit {
-  size_t row, col;
-  double value;
-};
-
-/// Where a matrix has numbers of very different sizes, each plane holds digits of only a few of them.
-std::optional<std::vector<Digit>> digits_if_sparse(const Matrix& plane) {
-  constexpr size_t kDenseIsFasterBy = 12;  // An estimate, for one multiply-add. No result depends on it.
-  std::vector<Digit> digits;
-  for (size_t row = 0; row < plane.rows(); ++row) {
-    for (size_t col = 0; col < plane.cols(); ++col) {
-      if (plane(row, col) != 0) digits.push_back({row, col, plane(row, col)});
-    }
-    if (digits.size() * kDenseIsFasterBy > plane.cells().size()) return std::nullopt;
-  }
-  return digits;
-}
-
-Matrix sparse_product(const std::vector<Digit>& digits, size_t rows, const Matrix& right) {
-  Matrix product(rows, right.cols());
-  for (const auto [row, col, value] : digits) {
-    for (size_t j = 0; j < right.cols(); ++j) product(row, j) += value * right(col, j);
-  }
-  return product;
-}
-
 }  // namespace
 
 ExactMatrix::ExactMatrix(MatrixView finite) : rows_(finite.rows()), cols_(finite.cols()) {
@@ -88,7 +59,7 @@ ExactMatrix::ExactMatrix(MatrixView finite) : rows_(finite.rows()), cols_(finite
   }
 }
 
-ExactMatrix::ExactMatrix(size_t rows, size_t cols, int exponent, Sums sums)
+ExactMatrix::ExactMatrix(size_t rows, size_t cols, int exponent, PlaneSums sums)
     : rows_(rows), cols_(cols), exponent_(exponent) {
   std::vector<std::int64_t> carries(rows * cols);
   const auto has_carries = [&] {
@@ -101,44 +72,38 @@ ExactMatrix::ExactMatrix(size_t rows, size_t cols, int exponent, Sums sums)
     if (!has_carries()) continue;
     plane = Matrix(rows, cols);
     std::ranges::transform(carries, plane.cells().begin(), pop_digit<std::int64_t>);
+    if (resampler::is_zero(plane)) plane = {};
   }
 }
 
 ExactMatrix ExactMatrix::times(const ExactMatrix& right, Product product) const {
-  const size_t size = rows_ * right.cols_;
-  // One factor has under 2^8 planes, and each pair of planes adds at most 2^53.
-  Sums sums;
-  // `multiply` gives the products of our planes at `places` with one of the other's, one below the other.
-  const auto add_products = [&](Indices places, const auto& multiply) {
-    for (size_t place = 0; place < right.planes_.size() && !places.empty(); ++place) {
-      if (is_zero(right.planes_[place])) continue;
-      checkpoint();
-      const Matrix parts = multiply(right.planes_[place]);
-      for (size_t i = 0; i < places.size(); ++i) {
-        std::vector<std::int64_t>& sum = sums.try_emplace(place + places[i], size).first->second;
-        for (size_t k = 0; k < size; ++k) sum[k] += static_cast<std::int64_t>(parts.cells()[i * size + k]);
-      }
-    }
-  };
-
   std::vector<size_t> dense;
+  std::vector<size_t> scattered;
   for (size_t place = 0; place < planes_.size(); ++place) {
-    if (is_zero(planes_[place])) continue;
-    if (const auto digits = digits_if_sparse(planes_[place])) {
-      add_products({&place, 1}, [&](const Matrix& plane) { return sparse_product(*digits, rows_, plane); });
-    } else {
-      dense.push_back(place);
-    }
+    if (!is_zero(planes_[place])) (is_scattered(planes_[place]) ? scattered : dense).push_back(place);
   }
+  // One factor has under 2^8 planes, and each pair of planes adds at most 2^53.
+  PlaneSums sums;
+  add_scattered_product(planes_, scattered, right.planes_, right.cols_, sums);
+
   // Dense planes are stacked, so that each of the other's is read once.
   Matrix stack(dense.size() * rows_, cols_);
   for (size_t i = 0; i < dense.size(); ++i) paste(planes_[dense[i]], stack, i * rows_, 0);
-  add_products(dense, [&](const Matrix& plane) { return product(stack, plane); });
+  const size_t size = rows_ * right.cols_;
+  for (size_t place = 0; place < right.planes_.size() && !dense.empty(); ++place) {
+    if (is_zero(right.planes_[place])) continue;
+    checkpoint();
+    const Matrix parts = product(stack, right.planes_[place]);
+    for (size_t i = 0; i < dense.size(); ++i) {
+      std::vector<std::int64_t>& sum = sums.try_emplace(place + dense[i], size).first->second;
+      for (size_t k = 0; k < size; ++k) sum[k] += static_cast<std::int64_t>(parts.cells()[i * size + k]);
+    }
+  }
   return {rows_, right.cols_, exponent_ + right.exponent_, std::move(sums)};
 }
 
 ExactMatrix ExactMatrix::with_columns_at(std::span<const size_t> places, size_t cols) const {
-  Sums sums;
+  PlaneSums sums;
   for (const auto& [place, plane] : std::views::enumerate(planes_)) {
     if (is_zero(plane)) continue;
     std::vector<std::int64_t>& sum = sums.try_emplace(static_cast<size_t>(place), rows_ * cols).first->second;

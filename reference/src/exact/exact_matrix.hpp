@@ -1,8 +1,7 @@
 #pragma once
 
-#include <map>
-
 #include "exact/integer.hpp"
+#include "exact/scattered.hpp"
 #include "resampler/exact.hpp"
 
 namespace resampler::exact {
@@ -36,9 +35,7 @@ class ExactMatrix {
   Matrix rounded(int shift) const;
 
  private:
-  using Sums = std::map<size_t, std::vector<std::int64_t>>;  // Planes before their carries, by place.
-
-  ExactMatrix(size_t rows, size_t cols, int exponent, Sums sums);
+  ExactMatrix(size_t rows, size_t cols, int exponent, PlaneSums sums);
   ExactMatrix reshaped(size_t rows, size_t cols) const;
 
   size_t rows_ = 0, cols_ = 0;

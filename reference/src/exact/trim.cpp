@@ -7,7 +7,7 @@ namespace resampler::exact {
 // Let each number move by at most e of the largest in its matrix. A scaled score is a sum of products of four
 // numbers, at most S in all, so it moves by 4 e S, and so does the softmax in the 1-norm. A value is a sum of
 // products of three, at most Z, and moves by 3 e Z.
-std::optional<Linear> trimmed(const Linear& linear) {
+std::optional<Trimmed> trimmed(const Linear& linear) {
   constexpr std::array kMatrices{&Linear::queries, &Linear::context, &Linear::wq,      &Linear::wk,
                                  &Linear::wv,      &Linear::wo,      &Linear::residual};
   std::array<long double, kMatrices.size()> largest{};  // Their products overflow a double.
@@ -17,7 +17,10 @@ std::optional<Linear> trimmed(const Linear& linear) {
   const long double terms = real(linear.context.cols() * linear.head_width);
   const long double score = terms * real(linear.queries.cols()) * x * c * wq * wk * linear.scale.value_or(1);
   const long double values = real(linear.context.cols() * linear.inner()) * c * wv * wo;
-  const long double share = kTrimmingError / 2 / (1 + residual + values * (4 * score + 3));
+  // Arbitrary. Tiny values can still decide a digit by their sign, so they keep as many bits as these would.
+  constexpr long double kUsualValues = 0x1p20;
+  const long double share =
+      kTrimmingError / 2 / (1 + residual + std::max(values, kUsualValues) * (4 * score + 3));
 
   const auto is_negligible = [&](size_t m, double number) {
     return number != 0 && std::abs(number) < share * largest[m];
@@ -31,7 +34,7 @@ std::optional<Linear> trimmed(const Linear& linear) {
   for (size_t m = 0; m < kMatrices.size(); ++m) {
     for (double& number : (result.*kMatrices[m]).cells()) number = is_negligible(m, number) ? 0 : number;
   }
-  return result;
+  return Trimmed{std::move(result), 2 * share * values * (4 * score + 3)};
 }
 
 }  // namespace resampler::exact

@@ -38,6 +38,20 @@ TEST(ExactMatrix, TheLongestSumOfTheLargestDigitsIsExact) {
   EXPECT_EQ(product.at(0, 0, 0), Integer(kDigit) * -kDigit * kMaxWidth);
 }
 
+TEST(ExactMatrix, TheLongestSumOfScatteredNumbersIsExact) {
+  constexpr size_t kDepth = ExactMatrix::kMostDepth;
+  constexpr size_t kRows = 7;  // One row is full, so every plane is scattered.
+  constexpr double kLargeDigits = 0x7ffff'7ffffp0;
+  Matrix a(kRows, kDepth);
+  std::ranges::fill(a.row(1), kLargeDigits);
+  const Matrix b = tabulate(kDepth, 11, [](size_t k, size_t j) { return k == j ? 1 : -kLargeDigits; });
+  const ExactMatrix product = ExactMatrix(a).times(ExactMatrix(b), plain_product);
+  for (size_t j = 0; j < b.cols(); ++j) {
+    EXPECT_EQ(product.at(1, j, 0), Integer(kLargeDigits) * (1 - Integer(kLargeDigits) * (kDepth - 1)));
+    EXPECT_EQ(product.at(2, j, 0), 0);
+  }
+}
+
 TEST(ExactMatrix, RoundsWithinItsBound) {
   const Matrix values{{0.1, -1e300, 0x1p40 - 0x1p-12, 3e-300, 0, 524287.5}};
   const Matrix rounded = ExactMatrix(values).rounded(0);
