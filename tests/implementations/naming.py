@@ -52,19 +52,21 @@ def dtype_of(mode):
     return None if mode == "statement" else mode
 
 
-# For unlisted.py: the names that are true of some fault in each stage.
-BY_STAGE = {
-    "input norm": {"norm-wrong"},
-    "q/k norm": {"norm-wrong"},
-    "keys attended": {"padding-attended", "key-dropped", "tile-dropped", "keys-capped"},
-    "scores": {"scale", "scores-capped"},
-    "accumulation": {"online-softmax", "split-merge", "narrow-accumulator"},
-    "softmax": {"online-softmax", "softmax-range", "softmax-epsilon", "softmax-axis"},
-    "heads layout": {"heads-reshaped"},
-    "mask": {"mask-wrong"},
-    "residual": {"residual-wrong"},
-    "bias": {"bias-wrong"},
-    "positions": {"positions-wrong"},
-    "groups": {"groups-wrong"},
-    "batch": {"batch-mixed"},
+# For unlisted.py: the one name that a fault may get. Any other fault may get none.
+UNLISTED_NAMES = {
+    "PaddedLanesInVariance": "norm-wrong",
+    "RmsWeightPlusOne": "norm-wrong",
+    "KeyNormSpansAllHeads": "norm-wrong",
+    "HeadAxisInnermost": "heads-interleaved",
+    "CausalFlagLeftOn": "causal-mask",
+    "SoftCapLeftOn": "scores-capped",
+    "Exp2WithoutLog2e": "scale",
+    "ResidualBufferReused": "residual-wrong",
+    "MaskReadAsLength": "mask-wrong",
+    "MaskTiledOverHeads": "mask-wrong",
+    "QueryBiasMissesScale": "bias-wrong",
+    "PositionsLeakIntoValues": "positions-wrong",
+    "PositionIdsWrapInOneByte": "positions-wrong",
+    "GroupIndexDividesByKvHeads": "groups-wrong",
+    "SampleOffsetOmitsLatents": "batch-mixed",
 }

@@ -20,7 +20,7 @@ from corners import CORNERS
 from correct import CORRECT
 from hardware import HARDWARE
 from misjudged import KERNELS
-from naming import BY_STAGE, acceptable_names, dtype_of
+from naming import UNLISTED_NAMES, acceptable_names, dtype_of
 from options import OPTION_FAULTS
 from unlisted import FAULTS as UNLISTED
 from unusual import UNUSUAL
@@ -185,7 +185,7 @@ def score_unlisted(job):
     report = oracle.check(forward, mode, seed, block=fault.block, arrays=True, save_dir=None)
     REPORTS.mkdir(parents=True, exist_ok=True)
     (REPORTS / f"{7 * list(UNLISTED).index(name) % len(UNLISTED) + 1:02}.txt").write_text(str(report))
-    misnamed = not set(report.mistakes) <= BY_STAGE.get(fault.stage, set()) | BY_STAGE.get(fault.also, set())
+    misnamed = not set(report.mistakes) <= {UNLISTED_NAMES.get(name)}
     return {
         "job": job,
         "caught": report.verdict == "fail",

@@ -219,188 +219,8 @@ class Correct:
         return self.partial(scores, v)[0]
 
 
-class LazyRescaleMovesTheMaximum(Correct):
-    """Rescaling is skipped when a 128-key tile raises the maximum by under 1, but the maximum still moves."""
-
-    dtype = "bfloat16"
-    block = None
-    stage = "accumulation"
-    also = "softmax"
-
-    def attend(self, scores, v):
-        def step(state, keys):
-            peak, total, weighted = state
-            new = np.maximum(peak, scores[..., keys].max(-1, keepdims=True))
-            factor = np.where(new - peak < 1, 1, np.exp(peak - new))
-            weights = self.weights(scores[..., keys] - new)
-            total = total * factor + weights.sum(-1, keepdims=True)
-            return new, total, weighted * factor + weights @ v[:, :, keys]
-
-        _, total, weighted = reduce(step, tiles(v.shape[2], 128), (-np.inf, 0, 0))
-        return self.normalise(weighted, total)
-
-
-class TreeMergeLosesOddSplit(Correct):
-    """Splits of 256 keys are merged in pairs, and a level with an odd count loses its unpaired split."""
-
-    dtype = "float32"
-    block = None
-    stage = "accumulation"
-    also = "keys attended"
-
-    def attend(self, scores, v):
-        def merge(left, right):
-            lse = np.logaddexp(left[1], right[1])
-            return left[0] * np.exp(left[1] - lse) + right[0] * np.exp(right[1] - lse), lse
-
-        parts = self.partials(scores, v, 256)
-        while len(parts) > 1:
-            parts = [merge(*pair) for pair in zip(parts[::2], parts[1::2], strict=False)]
-        return parts[0][0]
-
-
-class AccumulatorKeptBetweenQueryTiles(Correct):
-    """A persistent kernel does not clear its weighted sum between one tile of 64 latents and the next."""
-
-    dtype = "float16"
-    block = None
-    stage = "accumulation"
-    also = None
-
-    def attend(self, scores, v):
-        weights = self.weights(scores - self.shift(scores))
-        weighted = weights @ v
-        for rows in tiles(weighted.shape[2], 64)[1:]:
-            weighted[:, :, rows] += weighted[:, :, rows.start - 64 : rows.stop - 64]
-        return self.normalise(weighted, weights.sum(-1, keepdims=True))
-
-
-class ValueBatchStrideOmitsLatents(Correct):
-    """The batch stride of V is n_feats rows, though each item holds n_feats + n_latents of them."""
-
-    dtype = "float32"
-    block = "batch"
-    stage = "batch"
-    also = "values"
-
-    def value_rows(self, c, x, o):
-        rows = self.join(c, x, o)
-        batch, count, width = rows.shape
-        return rows.reshape(-1, width)[np.arange(batch)[:, None] * c.shape[1] + np.arange(count)]
-
-
-class MaskTiledOverFoldedHeads(Correct):
-    """With batch and heads folded into one axis, the mask is tiled over it where it should be repeated."""
-
-    dtype = "float16"
-    block = "batch,mask"
-    stage = "batch"
-    also = "mask"
-
-    def hide(self, scores, n_feats, o):
-        if o.mask is None:
-            return scores
-        batch, heads, _, keys = scores.shape
-        visible = np.broadcast_to(o.mask, (batch, n_feats))
-        visible = np.pad(visible, ((0, 0), (0, keys - n_feats)), constant_values=True)
-        return np.where(np.tile(visible, (heads, 1)).reshape(batch, heads, 1, keys), scores, -np.inf)
-
-
-class FoldedValueBiasTransposed(Correct):
-    """The value bias is folded into the output bias as Wo @ bv, where bv @ Wo is needed."""
-
-    dtype = "float64"
-    block = "bias"
-    stage = "bias"
-    also = None
-
-    def project_v(self, rows, Wv, o):
-        return self.linear(rows, Wv, None)
-
-    def project_out(self, rows, Wo, o):
-        out = super().project_out(rows, Wo, o)
-        return out if o.bv is None else self.add(out, Wo @ o.bv)
-
-
-class KeyBiasOnFeatsOnly(Correct):
-    """Feats and latents get their keys from separate products, and only the first adds the key bias."""
-
-    dtype = "bfloat16"
-    block = "bias"
-    stage = "bias"
-    also = "q/k projection"
-
-    def key_rows(self, c, x, o):
-        return self.add(c, o.feats_pos), self.add(x, o.latents_pos)
-
-    def project_k(self, rows, Wk, o):
-        feats, latents = rows
-        keys = self.linear(feats, Wk, o.bk)
-        return self.join(keys, self.linear(latents, Wk, None), o) if o.latents_in_keys else keys
-
-
-class GroupSizeRoundedToPowerOfTwo(Correct):
-    """The key head is found with a right shift, which is wrong unless the group size is a power of two."""
-
-    dtype = "float16"
-    block = "grouped-heads"
-    stage = "groups"
-    also = None
-
-    def expand_k(self, k, o):
-        bits = (o.num_heads // k.shape[1] - 1).bit_length()
-        return k[:, np.arange(o.num_heads) >> bits]
-
-    def expand_v(self, v, o):
-        return self.expand_k(v, o)
-
-
-class HeadPaddingReadsNextHead(Correct):
-    """Q and K heads wider than 32 are loaded in whole blocks of 32, so the tail comes from the next head."""
-
-    dtype = "bfloat16"
-    block = None
-    stage = "heads layout"
-    also = "scores"
-
-    def scores(self, q, k, o):
-        scores = super().scores(q, k, o)
-        width = q.shape[-1]
-        spill = -width % 32 if width > 32 else 0
-        scores[:, :-1] += (q[:, 1:, :, :spill] @ k[:, 1:, :, :spill].swapaxes(-1, -2)) * self.scale(width, o)
-        return scores
-
-
-class HeadChunksJoinedInterleaved(Correct):
-    """Heads run in chunks of 12, and the results are stacked on the wrong side of the head axis."""
-
-    dtype = "float64"
-    block = None
-    stage = "heads layout"
-    also = None
-
-    def merge_heads(self, heads):
-        order = np.argsort(np.arange(heads.shape[1]) % 12, kind="stable")
-        return super().merge_heads(heads[:, order])
-
-
-class SwizzleNotUndone(Correct):
-    """Each full 64 columns of a head's output keep the shared-memory XOR swizzle of their 8-wide chunks."""
-
-    dtype = "float16"
-    block = None
-    stage = "heads layout"
-    also = None
-
-    def merge_heads(self, heads):
-        rows, width = heads.shape[2:]
-        row, column = np.arange(rows)[:, None], np.arange(width)
-        source = np.where(column < width // 64 * 64, column ^ (row % 8 * 8), column)
-        return super().merge_heads(heads[:, :, row, source])
-
-
-class VarianceCountsPaddedLanes(Correct):
-    """The input norm pads rows to a power of two, and the padding adds its mean squared to the variance."""
+class PaddedLanesInVariance(Correct):
+    """Layer norm pads a row with zeros to a power of two, and the centred padding enters the variance."""
 
     dtype = "float32"
     block = "layer-norm"
@@ -408,32 +228,167 @@ class VarianceCountsPaddedLanes(Correct):
     also = None
 
     def norm_input(self, x, weight, bias, o):
-        if weight is None:
-            return x
+        if weight is None or o.norm == "rms":
+            return super().norm_input(x, weight, bias, o)
         width = x.shape[-1]
-        padding = (1 << (width - 1).bit_length()) - width
-        mean = 0 if o.norm == "rms" else x.mean(-1, keepdims=True)
-        variance = (((x - mean) ** 2).sum(-1, keepdims=True) + padding * mean**2) / width
-        return self.affine((x - mean) / np.sqrt(variance + o.eps), weight, bias)
+        lanes = 1 << (width - 1).bit_length()
+        centred = np.pad(x, ((0, 0), (0, 0), (0, lanes - width))) - x.mean(-1, keepdims=True)
+        variance = (centred * centred).sum(-1, keepdims=True) / width
+        return self.affine(centred[..., :width] / np.sqrt(variance + o.eps), weight, bias)
 
 
-class RmsReducedPerBlock(Correct):
-    """The input norm lacks its reduction across blocks, so each 256 columns have their own mean square."""
+class RmsWeightPlusOne(Correct):
+    """The input RMS norm multiplies by 1 + weight, as in Gemma, though the weight already holds the 1."""
 
-    dtype = "float16"
+    dtype = "bfloat16"
     block = "rms-norm"
     stage = "input norm"
     also = None
 
     def norm_input(self, x, weight, bias, o):
-        if weight is None:
-            return x
-        blocks = [self.standardise(x[..., columns], o) for columns in tiles(x.shape[-1], 256)]
-        return self.affine(np.concatenate(blocks, axis=-1), weight, bias)
+        if weight is not None and o.norm == "rms":
+            weight = 1 + weight
+        return super().norm_input(x, weight, bias, o)
 
 
-class LastKeyTileSlidBack(Correct):
-    """A ragged last tile of 96 keys is moved back to stay in bounds, and the overlap is attended twice."""
+class QueryKeepsRotaryPermutation(Correct):
+    """The converter reorders each head's columns of Wq into even and odd halves, but leaves Wk alone."""
+
+    dtype = "float16"
+    block = None
+    stage = "q/k projection"
+    also = None
+
+    def project_q(self, rows, Wq, o):
+        columns = np.arange(Wq.shape[1]).reshape(o.num_heads, -1)
+        order = np.concatenate([columns[:, 0::2], columns[:, 1::2]], axis=1).ravel()
+        return super().project_q(rows, Wq[:, order], o)
+
+
+class KeyProjectionDropsRemainder(Correct):
+    """The key projection sums over whole blocks of 32 input channels and drops the channels left over."""
+
+    dtype = "float32"
+    block = None
+    stage = "q/k projection"
+    also = None
+
+    def project_k(self, rows, Wk, o):
+        used = max(len(Wk) // 32, 1) * 32
+        return super().project_k(rows[..., :used], Wk[:used], o)
+
+
+class QueryTileOffsetMissing(Correct):
+    """The query projection omits the tile offset on load, so each tile of 64 latents reads the first."""
+
+    dtype = "bfloat16"
+    block = None
+    stage = "q/k projection"
+    also = None
+
+    def project_q(self, rows, Wq, o):
+        return super().project_q(rows[:, np.arange(rows.shape[1]) % 64], Wq, o)
+
+
+class KeyNormSpansAllHeads(Correct):
+    """The key norm takes its statistics over all heads of a row together, not over each head."""
+
+    dtype = "float32"
+    block = "qk-norm"
+    stage = "q/k norm"
+    also = None
+
+    def norm_k(self, k, o):
+        if o.k_norm_weight is None:
+            return k
+        normed = self.split_heads(self.standardise(self.merge_heads(k), o), k.shape[-1])
+        return self.affine(normed, o.k_norm_weight, o.k_norm_bias)
+
+
+class ScaleBeforeQueryNorm(Correct):
+    """The softmax scale is applied to the queries ahead of their norm, which cancels it."""
+
+    dtype = "float16"
+    block = "qk-norm"
+    stage = "q/k norm"
+    also = "scores"
+
+    def norm_q(self, q, o):
+        return super().norm_q(q * self.scale(q.shape[-1], o), o)
+
+    def scores(self, q, k, o):
+        return q @ k.swapaxes(-1, -2)
+
+
+class StaleValueBuffer(Correct):
+    """The last prefetch into a double buffer is skipped: the last 128-key tile uses values two tiles old."""
+
+    dtype = "float16"
+    block = None
+    stage = "values"
+    also = None
+
+    def attend(self, scores, v):
+        source = np.arange(v.shape[2])
+        parts = tiles(v.shape[2], 128)
+        if len(parts) > 2:
+            source[parts[-1]] -= 256
+        return super().attend(scores, v[:, :, source])
+
+
+class ValuesJoinedLatentsFirst(Correct):
+    """The value rows are joined as latents then feats, while the key rows are feats then latents."""
+
+    dtype = "float64"
+    block = None
+    stage = "values"
+    also = None
+
+    def value_rows(self, c, x, o):
+        return np.concatenate([x, c], axis=1) if o.latents_in_keys else c
+
+
+class HeadPaddingTrimmedAfterMerge(Correct):
+    """Heads are padded to a multiple of 8 channels, and the padding is cut after the merge, not before."""
+
+    dtype = "float16"
+    block = None
+    stage = "heads layout"
+    also = None
+
+    def merge_heads(self, heads):
+        count, width = heads.shape[1], heads.shape[3]
+        padded = np.pad(heads, ((0, 0), (0, 0), (0, 0), (0, -width % 8)))
+        return super().merge_heads(padded)[..., : count * width]
+
+
+class HeadAxisInnermost(Correct):
+    """Projections are split as (head width, heads), though the merge and the weights put heads first."""
+
+    dtype = "float64"
+    block = None
+    stage = "heads layout"
+    also = None
+
+    def split_heads(self, rows, width):
+        return rows.reshape(*rows.shape[:2], width, rows.shape[2] // width).transpose(0, 3, 1, 2)
+
+
+class CausalFlagLeftOn(Correct):
+    """The decoder's causal flag stays on, aligned at the bottom right, so latents miss the last keys."""
+
+    dtype = "float32"
+    block = None
+    stage = "keys attended"
+    also = None
+
+    def attend(self, scores, v):
+        rows, keys = scores.shape[-2:]
+        return super().attend(np.where(np.tri(rows, keys, keys - rows, dtype=bool), scores, -np.inf), v)
+
+
+class LastTileSlidesBack(Correct):
+    """A short last tile of 256 keys is moved back to stay in bounds, so the overlap is attended twice."""
 
     dtype = "float32"
     block = None
@@ -442,182 +397,26 @@ class LastKeyTileSlidBack(Correct):
 
     def attend(self, scores, v):
         count = v.shape[2]
-        keys = np.concatenate([np.arange(max(tile.stop - 96, 0), tile.stop) for tile in tiles(count, 96)])
+        if count <= 256:
+            return super().attend(scores, v)
+        keys = np.r_[: (count - 1) // 256 * 256, count - 256 : count]
         return super().attend(scores[..., keys], v[:, :, keys])
 
 
-class LatentsOverwritePartialPage(Correct):
-    """The latents are appended at the start of the cache's last 16-row page, over the feats already there."""
-
-    dtype = "bfloat16"
-    block = None
-    stage = "keys attended"
-    also = None
-
-    def hide(self, scores, n_feats, o):
-        scores = super().hide(scores, n_feats, o)
-        if o.latents_in_keys:
-            scores[..., n_feats // 16 * 16 : n_feats] = -np.inf
-        return scores
-
-
-class LatentKeysLimitedToQueryChunk(Correct):
-    """The block runs on 48 latents at a time, so each sees only the latents of its own chunk as keys."""
+class RingCacheEvictsOldKeys(Correct):
+    """Keys go into a sliding-window cache of 1,024 slots, so later keys evict the oldest ones."""
 
     dtype = "float64"
     block = None
     stage = "keys attended"
     also = None
 
-    def hide(self, scores, n_feats, o):
-        scores = super().hide(scores, n_feats, o)
-        if o.latents_in_keys:
-            chunk = np.arange(scores.shape[2]) // 48
-            scores[..., n_feats:] = np.where(chunk[:, None] == chunk, scores[..., n_feats:], -np.inf)
-        return scores
+    def attend(self, scores, v):
+        return super().attend(scores[..., -1024:], v[:, :, -1024:])
 
 
-class MaskWordSignExtended(Correct):
-    """Two signed 32-bit mask words are joined into 64 bits, so a visible feat 31 reveals the next 32."""
-
-    dtype = "float32"
-    block = "mask"
-    stage = "mask"
-    also = None
-
-    def read_mask(self, mask):
-        index = np.arange(mask.shape[1])
-        return mask | mask[:, np.minimum(index, index // 64 * 64 + 31)]
-
-
-class TileSkippedByItsEnds(Correct):
-    """A tile of 8 feats is skipped as empty when its first and last feats are both hidden."""
-
-    dtype = "bfloat16"
-    block = "mask"
-    stage = "mask"
-    also = None
-
-    def read_mask(self, mask):
-        first = np.arange(mask.shape[1]) // 8 * 8
-        last = np.minimum(first + 7, mask.shape[1] - 1)
-        return mask & (mask[:, first] | mask[:, last])
-
-
-class OutputScalesOnWrongAxis(Correct):
-    """Wo is normalised by the peak of each column, and the peaks are multiplied back along its rows."""
-
-    dtype = "float16"
-    block = None
-    stage = "output projection"
-    also = None
-
-    def project_out(self, rows, Wo, o):
-        peaks = np.abs(Wo).max(0)
-        unit = Wo / np.where(peaks == 0, 1, peaks)
-        return self.linear(rows, self.store(unit * np.resize(peaks, len(Wo))[:, None]), o.bo)
-
-
-class OutputSplitKDropsRemainder(Correct):
-    """The output product is split in three from width 192 on, and the division's remainder is left out."""
-
-    dtype = "float64"
-    block = None
-    stage = "output projection"
-    also = None
-
-    def project_out(self, rows, Wo, o):
-        splits = 3 if len(Wo) >= 192 else 1
-        depth = len(Wo) // splits * splits
-        return self.linear(rows[..., :depth], Wo[:depth], o.bo)
-
-
-class PositionsAddedInPlace(Correct):
-    """The latents' positions are added in place for Q, so the latent keys get them a second time."""
-
-    dtype = "float64"
-    block = "positions"
-    stage = "positions"
-    also = None
-
-    def key_rows(self, c, x, o):
-        return super().key_rows(c, self.add(x, o.latents_pos), o)
-
-
-class PositionIdsInBfloat16(Correct):
-    """The feats' position ids are made in bfloat16, so those past 256 round to a neighbour's."""
-
-    dtype = "bfloat16"
-    block = "positions"
-    stage = "positions"
-    also = None
-
-    def key_rows(self, c, x, o):
-        if o.feats_pos is None:
-            return super().key_rows(c, x, o)
-        ids = self.store(np.arange(c.shape[1], dtype=np.float32)).astype(int)
-        positions = o.feats_pos[np.minimum(ids, c.shape[1] - 1)]
-        return self.join(self.add(c, positions), self.add(x, o.latents_pos), o)
-
-
-class QueryNormBiasBeforeWeight(Correct):
-    """The query norm adds its bias first and multiplies by its weight afterwards."""
-
-    dtype = "float32"
-    block = "qk-norm"
-    stage = "q/k norm"
-    also = None
-
-    def norm_q(self, q, o):
-        if o.q_norm_bias is None:
-            return super().norm_q(q, o)
-        return self.store((self.standardise(q, o) + o.q_norm_bias) * o.q_norm_weight)
-
-
-class RotaryPermutationOnKeysOnly(Correct):
-    """A converter moves the even columns of each Wk head before the odd ones, and leaves Wq as it was."""
-
-    dtype = "bfloat16"
-    block = None
-    stage = "q/k projection"
-    also = "heads layout"
-
-    def forward(self, latents, feats, Wq, Wk, Wv, Wo, o):
-        width = Wq.shape[1] // o.num_heads
-        order = np.argsort(np.arange(width) % 2, kind="stable")
-        Wk = Wk.reshape(len(Wk), -1, width)[..., order].reshape(Wk.shape)
-        return super().forward(latents, feats, Wq, Wk, Wv, Wo, o)
-
-
-class KeyInputsSaturateStaticRange(Correct):
-    """The key projection clips its input to a calibrated range of 6 either side of zero."""
-
-    dtype = "float32"
-    block = None
-    stage = "q/k projection"
-    also = None
-
-    def project_k(self, rows, Wk, o):
-        return super().project_k(np.clip(rows, -6, 6), Wk, o)
-
-
-class ResidualUsesPaddedPitch(Correct):
-    """The epilogue reads the packed latents with the row pitch of the output, a multiple of 4."""
-
-    dtype = "float16"
-    block = None
-    stage = "residual"
-    also = None
-
-    def skip(self, latents, normed, width, o):
-        batch, rows, columns = latents.shape
-        pitch = -(-columns // 4) * 4
-        flat = np.pad(latents.reshape(batch, -1), ((0, 0), (0, rows * (pitch - columns))))
-        return flat.reshape(batch, rows, pitch)[..., :columns]
-
-
-class KeyScaleFromPreviousBlock(Correct):
-    """K is scaled by its peak in blocks of 512 keys, and the scores take the scale of the block before."""
+class SoftCapLeftOn(Correct):
+    """Scores go through 50 * tanh(score / 50), a default kept from the model that the code came from."""
 
     dtype = "float32"
     block = None
@@ -625,55 +424,235 @@ class KeyScaleFromPreviousBlock(Correct):
     also = None
 
     def scores(self, q, k, o):
-        starts = np.arange(0, k.shape[2], 512)
-        peaks = np.maximum.reduceat(np.abs(k).max(-1), starts, axis=-1)
-        peaks = np.where(peaks == 0, 1, peaks)[:, :, None]
-        block = np.arange(k.shape[2]) // 512
-        return super().scores(q, k, o) / peaks[..., block] * peaks[..., np.maximum(block - 1, 0)]
+        return 50 * np.tanh(super().scores(q, k, o) / 50)
 
 
-class ExponentSplitTruncates(Correct):
-    """A software exp2 truncates toward zero, so its cubic for [0, 1) is evaluated at negative fractions."""
+class WideHeadKeepsLastChunk(Correct):
+    """The q.k product runs in chunks of 64 channels, and each chunk overwrites the sum of those before."""
 
-    dtype = "float32"
+    dtype = "bfloat16"
+    block = None
+    stage = "scores"
+    also = None
+
+    def scores(self, q, k, o):
+        last = tiles(q.shape[-1], 64)[-1]
+        return (q[..., last] @ k[..., last].swapaxes(-1, -2)) * self.scale(q.shape[-1], o)
+
+
+class Exp2WithoutLog2e(Correct):
+    """The softmax uses exp2 for speed, but the scores are never multiplied by log2(e)."""
+
+    dtype = "bfloat16"
     block = None
     stage = "softmax"
     also = None
 
     def weights(self, shifted):
-        fraction, whole = np.modf(np.maximum(shifted * 1.4426950408889634, -160))
-        cubic = 1 + fraction * (0.69514614 + fraction * (0.22756439 + fraction * 0.07711909))
-        return self.store(np.ldexp(cubic, whole.astype(np.int32)))
+        return self.store(np.exp2(shifted))
 
 
-class RowMaximumFromEvenLanes(Correct):
-    """The row maximum covers only the even keys, and a guard against overflow caps exponents at zero."""
+class MaximumSharedByRows(Correct):
+    """The softmax subtracts the maximum over all latents of a head, so rows with low scores underflow."""
 
-    dtype = "float64"
+    dtype = "float16"
     block = None
     stage = "softmax"
     also = None
 
     def shift(self, scores):
-        return super().shift(scores[..., ::2])
-
-    def weights(self, shifted):
-        return super().weights(np.minimum(shifted, 0))
+        return finite_or_zero(scores.max((-2, -1), keepdims=True, initial=-np.inf))
 
 
-class ValueCodesWrapAtPeak(Correct):
-    """V rows are stored in 16 bits with the peak mapped to 32768, so a positive peak wraps to negative."""
+class SkippedRescaleMovesMaximum(Correct):
+    """Rescaling is skipped when a 64-key tile lifts the maximum by under 0.5, yet the maximum moves."""
+
+    dtype = "float32"
+    block = None
+    stage = "accumulation"
+    also = None
+
+    def attend(self, scores, v):
+        top = np.full((*scores.shape[:-1], 1), -np.inf, scores.dtype)
+        total = np.zeros_like(top)
+        weighted = np.zeros((*scores.shape[:-1], v.shape[-1]), scores.dtype)
+        for keys in tiles(v.shape[2], 64):
+            new_top = np.maximum(top, scores[..., keys].max(-1, keepdims=True))
+            shift = finite_or_zero(new_top)
+            factor = np.where(new_top - top < 0.5, 1, np.exp(top - shift))
+            weights = self.weights(scores[..., keys] - shift)
+            total = total * factor + weights.sum(-1, keepdims=True)
+            weighted = weighted * factor + weights @ v[:, :, keys]
+            top = new_top
+        return self.normalise(weighted, total)
+
+
+class MergeKeepsLargerLogSum(Correct):
+    """Merging splits of 512 keys passes on the larger log-sum, not the log of the sum: wrong from 3 on."""
+
+    dtype = "float64"
+    block = None
+    stage = "accumulation"
+    also = None
+
+    def merge(self, left, right):
+        (a, log_a), (b, log_b) = left, right
+        top = np.maximum(log_a, log_b)
+        share_a, share_b = np.exp(log_a - finite_or_zero(top)), np.exp(log_b - finite_or_zero(top))
+        return self.normalise(a * share_a + b * share_b, share_a + share_b), top
+
+    def attend(self, scores, v):
+        parts = self.partials(scores, v, 512) or [self.partial(scores, v)]
+        return reduce(self.merge, parts)[0]
+
+
+class RunningTotalInBfloat16(Correct):
+    """The sum of exponentials is added up key by key in bfloat16, so it stops growing on long rows."""
+
+    dtype = "bfloat16"
+    block = None
+    stage = "accumulation"
+    also = "softmax"
+
+    def attend(self, scores, v):
+        weights = self.weights(scores - self.shift(scores))
+        running = np.add.accumulate(weights.astype(ml_dtypes.bfloat16), axis=-1)
+        total = self.load(running[..., -1:]).sum(-1, keepdims=True)
+        return self.normalise(weights @ v, total)
+
+
+class OutputShardsAveraged(Correct):
+    """The output projection is split into shards of 8 heads, whose results are averaged, not summed."""
 
     dtype = "float16"
     block = None
-    stage = "values"
+    stage = "output projection"
     also = None
 
-    def project_v(self, rows, Wv, o):
-        v = super().project_v(rows, Wv, o)
-        step = np.abs(v).max(-1, keepdims=True) / 32768
-        codes = np.rint(finite_or_zero(v / step)).astype(np.int32).astype(np.int16)
-        return self.store(codes * step)
+    def project_out(self, rows, Wo, o):
+        shards = tiles(len(Wo), 8 * (len(Wo) // o.num_heads))
+        out = np.mean([rows[..., shard] @ Wo[shard] for shard in shards], axis=0)
+        return self.store(out if o.bo is None else out + o.bo)
+
+
+class ResidualBufferReused(Correct):
+    """When the shapes match, the queries are written over the latents, so the residual adds the queries."""
+
+    dtype = "float32"
+    block = None
+    stage = "residual"
+    also = None
+
+    def forward(self, latents, feats, Wq, Wk, Wv, Wo, o):
+        if not o.residual or Wq.shape[1] != latents.shape[-1]:
+            return super().forward(latents, feats, Wq, Wk, Wv, Wo, o)
+        out = super().forward(latents, feats, Wq, Wk, Wv, Wo, Options(**{**vars(o), "residual": False}))
+        x = self.norm_input(latents, o.latents_norm_weight, o.latents_norm_bias, o)
+        return self.add(out, self.project_q(self.add(x, o.latents_pos), Wq, o))
+
+
+class MaskReadAsLength(Correct):
+    """The mask is reduced to a count of visible feats, which assumes that all padding is on the right."""
+
+    dtype = "bfloat16"
+    block = "mask"
+    stage = "mask"
+    also = None
+
+    def read_mask(self, mask):
+        return np.arange(mask.shape[-1]) < mask.sum(-1, keepdims=True)
+
+
+class MaskTiledOverHeads(Correct):
+    """The mask is tiled, not interleaved, along batch * heads, so heads get the masks of other samples."""
+
+    dtype = "float32"
+    block = "mask,batch"
+    stage = "mask"
+    also = "batch"
+
+    def hide(self, scores, n_feats, o):
+        if o.mask is None:
+            return scores
+        batch, count, _, keys = scores.shape
+        visible = np.pad(np.atleast_2d(o.mask), ((0, 0), (0, keys - n_feats)), constant_values=True)
+        visible = np.tile(np.broadcast_to(visible, (batch, keys)), (count, 1))
+        return np.where(visible.reshape(batch, count, 1, keys), scores, -np.inf)
+
+
+class QueryBiasMissesScale(Correct):
+    """The softmax scale is folded into Wq at export, but not into the query bias."""
+
+    dtype = "float64"
+    block = "bias"
+    stage = "bias"
+    also = "q/k projection"
+
+    def project_q(self, rows, Wq, o):
+        return self.linear(rows, Wq * self.scale(Wq.shape[1] // o.num_heads, o), o.bq)
+
+    def scores(self, q, k, o):
+        return q @ k.swapaxes(-1, -2)
+
+
+class PositionsLeakIntoValues(Correct):
+    """Positions are added to the feats in place for the keys, so the values receive them too."""
+
+    dtype = "float16"
+    block = "positions"
+    stage = "positions"
+    also = "values"
+
+    def value_rows(self, c, x, o):
+        return self.join(self.add(c, o.feats_pos), x, o)
+
+
+class PositionIdsWrapInOneByte(Correct):
+    """Position ids are kept as unsigned bytes, so feats from 256 on take the positions of earlier feats."""
+
+    dtype = "float32"
+    block = "positions"
+    stage = "positions"
+    also = None
+
+    def key_rows(self, c, x, o):
+        if o.feats_pos is None:
+            return super().key_rows(c, x, o)
+        ids = np.arange(c.shape[1]).astype(np.uint8)
+        positions = np.broadcast_to(o.feats_pos, c.shape)[:, ids]
+        return self.join(self.add(c, positions), self.add(x, o.latents_pos), o)
+
+
+class GroupIndexDividesByKvHeads(Correct):
+    """A query head finds its key and value head by dividing by their count, not by the group size."""
+
+    dtype = "bfloat16"
+    block = "grouped-heads"
+    stage = "groups"
+    also = None
+
+    def expand_k(self, k, o):
+        count = k.shape[1]
+        if count == o.num_heads:
+            return k
+        return k[:, np.minimum(np.arange(o.num_heads) // count, count - 1)]
+
+    expand_v = expand_k
+
+
+class SampleOffsetOmitsLatents(Correct):
+    """Offsets into the packed keys and values count only feats, so later samples start too early."""
+
+    dtype = "float64"
+    block = "batch"
+    stage = "batch"
+    also = None
+
+    def join(self, c, x, o):
+        rows = super().join(c, x, o)
+        batch, count, width = rows.shape
+        starts = np.arange(batch) * c.shape[1]
+        return rows.reshape(batch * count, width)[starts[:, None] + np.arange(count)]
 
 
 FAULTS = {fault.__name__: fault for fault in Correct.__subclasses__()}

@@ -191,6 +191,11 @@ UNLISTED = {
         "the output projection",
         "columns 25 and up",
     ),
+    "a head's last columns left out of the scores": (
+        {"k": setting(np.s_[..., 16:], 0)},
+        "the scores: the product of Q and K",
+        "17 and up of each head",
+    ),
     "unwritten rows": ({"out": setting(np.s_[6:], 0)}, "the last step", "zero for latents 7 and up"),
 }
 
@@ -226,9 +231,27 @@ def test_numbers_are_solved_for(changes, name, words):
     assert report.mistakes == [name] and words in str(report)
 
 
+def test_a_tile_is_told_from_its_multiples():
+    def forward(L, X, *rest):
+        return block(s=setting(np.s_[..., len(X) // 16 * 16 : len(X)], -np.inf))(L, X, *rest)
+
+    assert "feats after the last whole tile of 16 " in str(checked(forward))
+
+
 def test_a_cap_that_could_be_a_tile_gets_neither_name():
     report = checked(block(s=setting(np.s_[..., 16:], -np.inf)), n_feats="1-20")
     assert report.mistakes == [] and "keys 17 and up get no weight" in str(report)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_keys_that_a_merge_loses_at_some_sizes_are_no_dropped_tile(dtype):
+    def lose_unpaired_splits(s):
+        splits = -(-s.shape[2] // 256)
+        return setting(np.s_[..., 256 * 2 ** (splits.bit_length() - 1) :], -np.inf)(s)
+
+    forward = block(s=lose_unpaired_splits)
+    report = checked(lambda *a: forward(*map(np.float32, a[:6]), a[6]), dtype, n_feats="1-1000", cases=None)
+    assert report.mistakes == [] and "keys 513 and up get no weight" in str(report)
 
 
 def test_keys_lost_from_one_saved_output_get_no_name_unless_the_tile_is_a_usual_one():

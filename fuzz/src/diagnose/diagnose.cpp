@@ -18,7 +18,10 @@ Numbers numbers_for(const Evidence& evidence) {
     std::ranges::copy_if(more, std::back_inserter(list),
                          [&](size_t n) { return !std::ranges::contains(list, n); });
   };
+  Trials failing = evidence.failing;
+  std::ranges::copy_if(evidence.with_more_keys, std::back_inserter(failing), &Trial::failed);
   add(numbers.key_tiles, solve_tiles(evidence.failing));
+  if (failing.size() > evidence.failing.size()) add(numbers.key_tiles, solve_tiles(failing));
   add(numbers.splits, index_range(3, 9));
   // An online softmax is right while its keys fit one tile. Saved outputs show no such edge.
   for (const Edge& edge : evidence.edges) {
@@ -166,7 +169,7 @@ Diagnosis diagnose(const Evidence& evidence, std::span<const Outcome> outcomes) 
   const auto& probes = evidence.probes;
   const bool is_elsewhere = probes && !probes->may_be_the_range_of_exp;
   Evidence rest{is_elsewhere ? evidence.failing : explain_range(evidence.failing, outcomes, diagnosis),
-                evidence.passing, evidence.edges};
+                evidence.passing, evidence.edges, evidence.with_more_keys};
   // A probe makes one stage loud, so it tells apart mistakes that look alike elsewhere.
   if (probes && probes->failed && diagnosis.causes.empty()) rest.failing.push_back(probes->failed);
   Trials inexact = rest.failing;
@@ -181,7 +184,8 @@ Diagnosis diagnose(const Evidence& evidence, std::span<const Outcome> outcomes) 
   if (!rest.failing.empty() && !explain_values(rest, diagnosis)) diagnosis.causes.clear();
   if (Diagnosis whole;
       diagnosis.causes.empty() && diagnosis.looser.empty() && !inexact.empty() &&
-      (name_bias(inexact, whole) || (rest.failing.empty() && fit_precision(inexact, whole)))) {
+      (name_bias({.failing = inexact, .passing = {}, .with_more_keys = rest.with_more_keys}, whole) ||
+       (rest.failing.empty() && fit_precision(inexact, whole)))) {
     diagnosis = whole;
   }
   doubt_the_scale(rest.failing.empty() ? inexact : rest.failing, diagnosis);

@@ -22,6 +22,7 @@ struct Evidence {
   Trials failing;
   Trials passing;
   std::vector<Edge> edges = {};
+  Trials with_more_keys = {};  ///< They differ from a failing case in no other size.
   std::optional<ProbeResult> probes = std::nullopt;
 };
 
@@ -62,6 +63,8 @@ enum class Search { kCommonest, kEveryVariant, kPairs };
 /// Tries catalogued mistakes in the arithmetic of `dtype`.
 bool match_catalogue(const std::vector<Mistake>& mistakes, const Evidence& evidence, Dtype dtype,
                      Search search, Diagnosis& diagnosis);
+/// Whether a variant that must hold with more keys does not.
+bool is_refuted(const Mistake& mistake, const Variant& variant, const Evidence& evidence, Dtype dtype);
 /// Solves for the scale.
 bool fit_scale(const Trials& wrong_values, Dtype dtype, Diagnosis& diagnosis);
 /// Spares a large case the other searches, where a scale explains its worst row.
@@ -73,7 +76,7 @@ bool fit_precision(const Trials& wrong_values, Diagnosis& diagnosis);
 /// The contracts in narrower types that these outputs keep, and whose own rounding errors they bear.
 std::vector<Contract> narrower_contracts(const Trials& wrong_values);
 /// Names what the whole-output test finds, if it is the same in every case and leaves only rounding errors.
-bool name_bias(const Trials& wrong_values, Diagnosis& diagnosis);
+bool name_bias(const Evidence& evidence, Diagnosis& diagnosis);
 
 /// The tiles by which cutting off or padding the keys comes near to these outputs.
 std::vector<size_t> solve_tiles(const Trials& wrong_values);

@@ -1,6 +1,7 @@
 #include "diagnose/edges.hpp"
 
 #include <bit>
+#include <set>
 
 #include "cases/demand.hpp"
 #include "cases/probe_cases.hpp"
@@ -41,6 +42,8 @@ constexpr std::array<Size, 8> kSizes{
      {"group", [](const Shape& s) { return s.group; },
       [](Shape& s, size_t n) { s.heads = s.heads / std::exchange(s.group, n) * n; }, 2}}};
 
+constexpr double kMostWorkToGrowTo = 5e7;  // Arbitrary.
+
 bool has_wrong_values(Trial::Symptom symptom) {
   return symptom == Trial::kWrongValues || symptom == Trial::kNotFinite;
 }
@@ -53,8 +56,7 @@ class Resizing {
       : failed_(*failed), limits_(limits), ask_(ask), clear_(std::min(3.0, failed->judgement.most_used)) {
     result.roomy = failed;
     if (recipe) recipes_.push_back(*recipe);
-    for (const char* family : {"by-head", "plain", "one-hot"})
-      recipes_.push_back({{}, &family_named(family), 0, 1, 1, 1, limits.block});
+    for (const char* family : {"by-head", "plain", "one-hot"}) recipes_.push_back(recipe_of(family));
   }
 
   /// Whether the failure can be made again at all.
@@ -66,7 +68,6 @@ class Resizing {
     const size_t wanted = size.name == "heads" && shape().group > 1 ? 2 * shape().group : size.for_probes;
     const auto target =
         wanted > here ? allowed_between(size, wanted + 1, here) : allowed_between(size, wanted - 1, here);
-    constexpr double kMostWorkToGrowTo = 5e7;  // Arbitrary.
     if (!target || (*target > here && work(with(size, *target).value()) > kMostWorkToGrowTo)) return 0;
     const Result tried = adopt_if_it_fails(with(size, *target).value());
     // Room for the probes is worth a fainter failure.
@@ -129,6 +130,30 @@ class Resizing {
            (at_edge.feats > 1 && limits_.allows(traded) && try_every_recipe(traded, false) == kPasses);
   }
 
+  /// Tries the first few numbers of keys or feats, above the case's own, at which a case past the edges has
+  /// passed, and one that leaves a different remainder after each usual tile.
+  void try_more_keys(std::span<const Outcome> outcomes) {
+    constexpr size_t kMostTries = 8;  // Arbitrary.
+    constexpr size_t kAllRemainders = 255;
+    const Size& keys = *std::ranges::find(kSizes, "keys", &Size::name);
+    std::set<size_t> counts;
+    for (const Outcome& o : outcomes) {
+      if (o.symptom != Trial::kNone || o.family != "by-head" || !is_past(result.edges, o.shape)) continue;
+      counts.insert({o.shape.keys(), o.shape.feats + shape().keys() - shape().feats});
+    }
+    counts.erase(counts.begin(), counts.upper_bound(shape().keys()));
+    while (counts.size() > kMostTries) counts.erase(std::prev(counts.end()));
+    if (const auto count = allowed_between(keys, (shape().keys() | kAllRemainders) + 1, shape().keys()))
+      counts.insert(*count);
+    for (const size_t count : counts) {
+      const auto larger = with(keys, count);
+      if (!larger || work(*larger) > kMostWorkToGrowTo) continue;
+      attempt(*larger, recipe_of("by-head"));
+      if (last_ && (!last_->failed() || last_->symptom() == Trial::kWrongValues))
+        result.with_more_keys.push_back(last_);
+    }
+  }
+
   struct Found {
     const Size* size;
     Edge edge;
@@ -142,6 +167,10 @@ class Resizing {
   enum Result { kPasses, kFails, kUnclear };
 
   const Shape& shape() const { return result.roomy->shape; }
+
+  Recipe recipe_of(const char* family) const {
+    return {{}, &family_named(family), 0, 1, 1, 1, limits_.block};
+  }
 
   std::optional<Shape> with(const Size& size, size_t value) const {
     if (value == 0) return std::nullopt;
@@ -191,8 +220,7 @@ class Resizing {
   bool fails_with_other_numbers(const Shape& at) {
     Recipe other = recipes_[0];
     other.input_seed = other.weight_seed = ++other.detail_seed;
-    return attempt(at, other) == kFails &&
-           attempt(at, {{}, &family_named("sharp"), 0, 1, 1, 1, limits_.block}) == kFails;
+    return attempt(at, other) == kFails && attempt(at, recipe_of("sharp")) == kFails;
   }
 
   Result adopt_if_it_fails(const Shape& at) {
@@ -267,6 +295,7 @@ EdgeSearch find_edges(const std::shared_ptr<const Trial>& failed, const std::opt
     if (!std::ranges::contains(search.result.edges, edge.size, &Edge::size))
       search.result.edges.push_back(edge);
   }
+  search.try_more_keys(outcomes);
   return search.result;
 }
 

@@ -10,7 +10,8 @@ struct EdgeSearch {
   std::vector<Edge> edges;
   /// A failing case that is cheap, but has room for probes and lies a little past each edge.
   std::shared_ptr<const Trial> roomy;
-  Trials passing;  ///< The neighbours.
+  Trials passing;              ///< The neighbours.
+  Trials with_more_keys = {};  ///< Otherwise like `roomy`.
 };
 
 /// Makes the failed case again at other sizes inside the limits, one size at a time. `recipe` is its own, if

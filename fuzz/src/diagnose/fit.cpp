@@ -134,7 +134,8 @@ struct Naming {
   std::string name, explanation;
 };
 
-Naming naming_of(const Bias& bias, const Problem& problem) {
+Naming naming_of(const Bias& bias, const Trial& trial, const Evidence& evidence) {
+  const Problem problem(trial.arguments);
   if (bias.kind == Bias::kScale) {
     return {"scale", fmt::format("at head width {} the scores are about {:.2g}% too {}; {}",
                                  problem.shape().head_width, 100 * std::abs(bias.size),
@@ -144,18 +145,20 @@ Naming naming_of(const Bias& bias, const Problem& problem) {
   if (bias.kind != Bias::kLostKeys) return {};
   // A catalogued mistake that loses the very same keys.
   const std::vector<size_t> kept = bias.lost.dropped_from(problem).keys;
-  const auto largest_tile_in = [](size_t count) {
-    return count == 0 ? 1 : size_t{1} << std::countr_zero(count);
-  };
   const size_t feats = problem.shape().feats;
   const size_t kept_feats = feats - std::min(feats, problem.shape().keys() - kept.size());
-  for (const Mistake& mistake : key_mistakes({{largest_tile_in(kept.size()), largest_tile_in(kept_feats)}})) {
+  std::vector<size_t> tiles;  // The largest first.
+  for (size_t tile = std::bit_floor(kept.size()); tile > 1; tile /= 2) {
+    if (kept.size() % tile == 0 || kept_feats % tile == 0) tiles.push_back(tile);
+  }
+  for (const Mistake& mistake : key_mistakes({tiles})) {
     for (const Variant& variant : mistake.variants) {
       Wiring wiring(problem);
       const std::string text = variant(wiring, {});
       if (wiring.keys.size() != kept.size()) continue;
       std::ranges::sort(wiring.keys);
-      if (wiring.keys == kept) return {mistake.name, text};
+      if (wiring.keys == kept && !is_refuted(mistake, variant, evidence, trial.contract.arithmetic()))
+        return {mistake.name, text};
     }
   }
   return {};
@@ -219,12 +222,12 @@ bool fit_softmax(const Evidence& evidence, Dtype dtype, Diagnosis& diagnosis) {
   return match_catalogue(mistakes, evidence, dtype, Search::kEveryVariant, diagnosis);
 }
 
-bool name_bias(const Trials& wrong_values, Diagnosis& diagnosis) {
+bool name_bias(const Evidence& evidence, Diagnosis& diagnosis) {
   std::optional<Naming> agreed;
-  for (const auto& trial : wrong_values) {
+  for (const auto& trial : evidence.failing) {
     const auto bias = trial->bias ? trial->bias : trial->whole_output.find_bias(trial->reply.output);
     if (!bias || !bias->is_all) return false;
-    const Naming naming = naming_of(*bias, trial->arguments);
+    const Naming naming = naming_of(*bias, *trial, evidence);
     if (naming.name.empty() || (agreed && agreed->name != naming.name)) return false;
     agreed = agreed.value_or(naming);
   }

@@ -83,6 +83,9 @@ std::optional<Match> test(const Theory& theory, const Evidence& evidence, Dtype 
     match.misfit += found->misfit;
     telling += found->telling ? 1 : 0;
   }
+  if (std::ranges::any_of(
+          theory, [&](const Suspect& s) { return is_refuted(*s.mistake, *s.variant, evidence, dtype); }))
+    return std::nullopt;
   const auto is_enough_alone = [&](const Suspect& suspect) {
     return std::ranges::all_of(evidence.failing, [&](const auto& trial) {
       const auto wiring = wire({suspect}, *trial);
@@ -108,6 +111,14 @@ Diagnosis::Cause cause(const Suspect& suspect, const Trials& failing) {
 }
 
 }  // namespace
+
+bool is_refuted(const Mistake& mistake, const Variant& variant, const Evidence& evidence, Dtype dtype) {
+  const auto is_not_reproduced = [&](const auto& trial) {
+    const auto wiring = wire({{&mistake, &variant}}, *trial);
+    return wiring ? !fit(*trial, *wiring, dtype) : trial->failed();
+  };
+  return mistake.must_hold_with_more_keys && std::ranges::any_of(evidence.with_more_keys, is_not_reproduced);
+}
 
 bool match_catalogue(const std::vector<Mistake>& mistakes, const Evidence& evidence, Dtype dtype,
                      Search search, Diagnosis& diagnosis) {

@@ -15,6 +15,8 @@ using Variant = std::function<std::string(Wiring&, const Contract&)>;
 struct Mistake {
   std::string name;
   std::vector<Variant> variants;  ///< The commonest first.
+  /// It is a rule for every number of keys. Other faults lose the same keys at some numbers only.
+  bool must_hold_with_more_keys = false;
 };
 
 /// The numbers that variants are made for. These few are planted in outputs that passed; a diagnosis adds

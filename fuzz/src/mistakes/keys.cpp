@@ -42,8 +42,10 @@ std::vector<Variant> dropped_tails(const Tiles& tiles) {
     const auto drop_tail = [=](std::vector<size_t>& keys, size_t tile, const char* noun) -> std::string {
       if (keys.size() % tile == 0 || (keeps_one_tile && keys.size() < tile)) return {};
       keys.resize(keys.size() / tile * tile);
-      return fmt::format("{} after the last whole tile of {} are ignored; round the number of tiles up", noun,
-                         tile);
+      return fmt::format(
+          "{} after the last whole tile of {} are ignored; see how the last, partial tile is counted, stored "
+          "and read",
+          noun, tile);
     };
     variants.append_range(for_each_tile(tiles, drop_tail));
   }
@@ -95,8 +97,8 @@ std::vector<Mistake> key_mistakes(const Numbers& numbers) {
        {drops([](size_t key, const Shape& s) { return key < s.feats; },
               "keys and values come from the latents alone; build them from [feats; latents]")}},
       {"key-dropped", in_both_key_orders({drops_end(true), drops_end(false)})},
-      {"tile-dropped", dropped_tails(numbers.key_tiles)},
-      {"keys-capped", for_each_tile(numbers.key_tiles, keep_first_tile)},
+      {"tile-dropped", dropped_tails(numbers.key_tiles), true},
+      {"keys-capped", for_each_tile(numbers.key_tiles, keep_first_tile), true},
       {"padding-attended", attended_padding(numbers.key_tiles)},
   };
 }

@@ -91,6 +91,7 @@ Evidence investigate(const Implementation& implementation, const CheckOptions& o
                             sender.until(kShareForEdges * options.probe_seconds))
                : EdgeSearch{{}, start, {}};
   evidence.edges = search.edges;
+  evidence.with_more_keys = search.with_more_keys;
   insert_by_size(evidence.failing, search.roomy);
   for (const auto& neighbour : search.passing) insert_by_size(evidence.passing, neighbour);
   if (symptom == Trial::kWrongShape || symptom == Trial::kCrash) return evidence;

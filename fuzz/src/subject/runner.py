@@ -24,7 +24,7 @@ from io import BufferedReader
 from typing import Any, TextIO
 
 BY_POSITION = 6
-MANY_NUMBERS = 100_000
+MANY_NUMBERS = 100_000  # Arbitrary: from here on, collecting garbage takes time.
 
 
 def plain(value: object) -> object:

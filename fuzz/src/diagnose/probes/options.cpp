@@ -116,7 +116,7 @@ bool probe_options(Prober& p) {
     }
     if (!one.are_alike) return true;
     const std::string routed = misrouting(p, one.index, *before, *trial);
-    p.result.probing.instead += routed.empty() ? part_at_fault(p, one.index, *trial) : routed;
+    p.result.probing.instead += routed.empty() ? part_at_fault(p, one.index, *trial).text : routed;
     return true;
   }
   p.passed("the options");

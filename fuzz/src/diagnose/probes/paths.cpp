@@ -126,10 +126,10 @@ bool probe_in_turn(Prober& p, const std::vector<DenseProbe>& probes, std::string
             *trial,
             [&] { return probe.shows_heads ? p.heads_in(*trial) : Reading::of_attention(*trial, 1); });
     if (probe.new_weight == nullptr) return true;
-    const std::string part = part_at_fault(p, index_of(probe.new_weight), *trial);
-    p.result.probing.instead += part;
+    const FaultyPart part = part_at_fault(p, index_of(probe.new_weight), *trial);
+    p.result.probing.instead += part.text;
     // A projection knows nothing of heads.
-    if ((probe.new_weight == &Case::wq || probe.new_weight == &Case::wk) && part.contains("each head")) {
+    if ((probe.new_weight == &Case::wq || probe.new_weight == &Case::wk) && part.is_in_each_head) {
       p.result.probing.stage = "the scores: the product of Q and K over a head's columns";
       if (trial->shape.heads == 1) p.result.probing.stage += ", or those columns' projection";
     }

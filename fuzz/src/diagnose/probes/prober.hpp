@@ -75,8 +75,12 @@ bool probe_mask(Prober& p);
 /// For an optional tensor, by its place in kTensors.
 std::pair<const char*, const char*> stage_and_mistake_of(size_t option);
 
-/// If the fault is in the last rows or columns of one tensor of a failed probe, says so, to follow a
-/// sentence.
-std::string part_at_fault(Prober& p, size_t index, const Trial& failed);
+struct FaultyPart {
+  std::string text;  ///< To follow a sentence; empty if no part was found.
+  bool is_in_each_head = false;
+};
+
+/// Whether the fault is in the last rows or columns of one tensor of a failed probe.
+FaultyPart part_at_fault(Prober& p, size_t index, const Trial& failed);
 
 }  // namespace resampler

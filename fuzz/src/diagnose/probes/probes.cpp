@@ -119,11 +119,11 @@ Reading Prober::heads_in(const Trial& trial, double unit) const {
   return reading;
 }
 
-std::string part_at_fault(Prober& p, size_t index, const Trial& failed) {
+FaultyPart part_at_fault(Prober& p, size_t index, const Trial& failed) {
   struct Direction {
     Counted axis;
     std::function<size_t(size_t, size_t)> place;
-    std::string of;
+    bool is_in_each_head;
   };
   const auto& kind = kTensors[index];
   const Matrix& tensor = failed.arguments.tensor(index);
@@ -134,9 +134,8 @@ std::string part_at_fault(Prober& p, size_t index, const Trial& failed) {
     const auto place = [=](size_t i, size_t j) { return by_row ? i : j; };
     const char* noun = by_row ? "row" : kind.is_vector() ? "element" : "column";
     if (extent == Extent::kInner || extent == Extent::kKeyInner)
-      directions.push_back(
-          {{noun, width}, [=](size_t i, size_t j) { return place(i, j) % width; }, "each head in "});
-    directions.push_back({{noun, by_row ? tensor.rows() : tensor.cols()}, place, ""});
+      directions.push_back({{noun, width}, [=](size_t i, size_t j) { return place(i, j) % width; }, true});
+    directions.push_back({{noun, by_row ? tensor.rows() : tensor.cols()}, place, false});
   }
   for (const Direction& direction : directions) {
     const auto keeping = [&](size_t count) {
@@ -161,11 +160,11 @@ std::string part_at_fault(Prober& p, size_t index, const Trial& failed) {
     }
     const std::string part =
         fmt::format("{} of {}{}", numbered(direction.axis, index_range(passes, direction.axis.size)),
-                    direction.of, kind.name);
+                    direction.is_in_each_head ? "each head in " : "", kind.name);
     if (has_values(failed) && cured->accepts(failed.reply.output))
-      return fmt::format(". It computes as if {} were {}", part, kind.neutral());
+      return {fmt::format(". It computes as if {} were {}", part, kind.neutral()), direction.is_in_each_head};
     if (failed.judgement.most_used > 100)
-      return fmt::format(". It passes with {} set to {}", part, kind.neutral());
+      return {fmt::format(". It passes with {} set to {}", part, kind.neutral()), direction.is_in_each_head};
   }
   return {};
 }
