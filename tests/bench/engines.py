@@ -14,7 +14,7 @@ import torch
 
 import peers
 import resampler_oracle as oracle
-from structured import STRUCTURED
+from structured import DEEP, STRUCTURED
 
 # latents, feats, d, heads
 MODEL_SHAPES = [
@@ -162,6 +162,8 @@ def structured_table(threads):
     )
     for name, make in STRUCTURED.items():
         print_row(name, *(seconds(oracle.exact, make(*shape)) for shape in shapes))
+    for name, make in DEEP.items():
+        print_row(name, seconds(oracle.exact, make(*shapes[0])), "-")
 
 
 def main():

@@ -7,7 +7,7 @@ from peers import random_case
 STRUCTURED = {}
 
 
-def structured(description):
+def structured(description, table=STRUCTURED):
     def register(change):
         def make(latents, feats, d, heads):
             *matrices, _ = random_case(latents, feats, d, heads)
@@ -15,7 +15,7 @@ def structured(description):
             change(case, d, d // heads)
             return *case.values(), heads
 
-        STRUCTURED[description] = make
+        table[description] = make
         return change
 
     return register
@@ -272,3 +272,52 @@ def _(case, d, width):
 def _(case, d, width):
     spread_sizes(case, ("Wv", "Wo"), 150)
     put_on_boundaries(case)
+
+
+# Nothing shortens the sums in these, whose numbers have thousands of bits. They are timed at one shape.
+DEEP = {}
+
+
+@structured("such Wv and Wo, which cancel with no factor in common", DEEP)
+def _(case, d, width):
+    spread_sizes(case, ("Wv", "Wo"))
+    put_on_boundaries(case)
+    Wv, Wo = case["Wv"], case["Wo"]
+    Wv[::2, ::4] = Wv[1::2, 1::4] = Wo[2::4, ::2] = Wo[3::4, 1::2] = 0
+    Wv[:, 2::4], Wv[:, 3::4] = Wv[:, ::4] + Wv[:, 1::4], Wv[:, ::4] - Wv[:, 1::4]
+    Wo[::4], Wo[1::4] = -Wo[2::4] - Wo[3::4], Wo[3::4] - Wo[2::4]
+
+
+def spread_all(case):
+    spread_sizes(case, ("X", "Wq", "Wk", "Wv", "Wo"))
+
+
+@structured("all sizes from 1 to 1e-300, feats in pairs with opposite values", DEEP)
+def pair_all_keys(case, d, width):
+    spread_all(case)
+    put_on_boundaries(case)
+    half, pairs = d // 2, case["X"][: (len(case["X"]) - len(case["L"])) // 2]
+    case["X"] = np.vstack([pairs, np.vstack([pairs, case["L"]]) * np.repeat([1, -1], half)])
+    case["Wk"][half:] = case["Wv"][:half] = 0
+
+
+@structured("the same, but a pair's scores differ by 1e-300", DEEP)
+def _(case, d, width):
+    pair_all_keys(case, d, width)
+    case["Wk"][d // 2 :] = 1e-300 * np.random.default_rng(0).uniform(-1, 1, (d // 2, d))
+
+
+@structured("such sizes, heads that cancel but for 1e-300 in Wq", DEEP)
+def _(case, d, width):
+    spread_all(case)
+    cancel_in_pairs(case, d // 2)
+    case["Wq"][0] = np.repeat([0, 1e-300], d // 2)
+
+
+@structured("such sizes, keys and heads that cancel only together", DEEP)
+def _(case, d, width):
+    spread_all(case)
+    cancel_in_pairs(case, d // 2)
+    centre_the_keys(case)
+    case["Wq"][:, d // 2 :] *= -1
+    case["Wo"][d // 2 :] *= -1

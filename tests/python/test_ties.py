@@ -13,7 +13,7 @@ from cases import GOLDENS, NAMES, ROOT, arguments, golden, write
 from independent import answer_in_mpmath
 
 sys.path.append(str(ROOT / "tests/bench"))
-from structured import STRUCTURED
+from structured import DEEP, STRUCTURED
 
 
 def near_tie_case(seed):
@@ -103,11 +103,29 @@ def test_twins_cancel_only_where_they_are_exact_opposites(oracle):
     assert all(ties for _, ties in answers[::2]) and sum(not ties for _, ties in answers[1::2]) > 30
 
 
-@pytest.mark.parametrize("name", STRUCTURED)
+def test_threes_cancel_only_where_they_add_up_to_zero(oracle):
+    """Three terms share a column of Wv, or a row of Wo. In every other case, one of them is then changed."""
+    cases = []
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        L, X, Wq, Wk = np.array([[1 / 32, 1, 0]]), *rng.normal(size=(3, 3, 3))
+        factors = rng.choice([1, -1, 4, -0.5], 3)
+        parts = rng.integers(1, 9, (3, 2))
+        shared, other = rng.normal(size=(3, 1)) * factors, np.c_[parts, -parts.sum(1)] / factors
+        if seed % 2:
+            other[:, rng.integers(3)] *= rng.choice([-1, 2, 1 + 2.0**-52])
+        Wv, WoT = (shared, other) if seed % 4 < 2 else (other, shared)
+        cases.append([*(x.tolist() for x in (L, X, Wq, Wk, Wv, WoT.T * 2.0**-200)), 1])
+    answers = [answer_in_mpmath(*case, digits=200) for case in cases]
+    assert_both_engines_give(oracle, cases, answers)
+    assert [bool(ties) for _, ties in answers] == [True, False] * 30
+
+
+@pytest.mark.parametrize("name", STRUCTURED | DEEP)
 def test_hand_made_inputs_agree_with_mpmath(oracle, name):
-    *matrices, heads = STRUCTURED[name](2, 6, 4, 2)
+    *matrices, heads = (STRUCTURED | DEEP)[name](2, 6, 4, 2)
     case = [*(matrix[:6].tolist() for matrix in matrices), heads]
-    assert_both_engines_give(oracle, [case], [answer_in_mpmath(*case)])
+    assert_both_engines_give(oracle, [case], [answer_in_mpmath(*case, digits=3000)])
 
 
 @pytest.mark.parametrize(

@@ -46,8 +46,9 @@ class AlongKeys {
   /// This one may refer to `context`, where that is cheaper.
   AlongKeys(const Matrix& weight, const ExactMatrix& context, size_t rows_to_come, Product product)
       : first_(transposed(weight)), product_(product) {
-    constexpr size_t kLongerNumbers = 3;  // An estimate: x W^T has about three times the digits of W.
-    if (kLongerNumbers * rows_to_come >= weight.cols()) {
+    // An estimate: x W^T has about three times the digits of W, and far more if the sizes are scattered.
+    const size_t longer_by = std::max<size_t>(3, std::min(first_.planes(), context.planes()) / 3);
+    if (longer_by * rows_to_come >= weight.cols()) {
       first_ = first_.times(context, product);
     } else {
       second_ = &context;

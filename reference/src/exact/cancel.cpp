@@ -1,8 +1,11 @@
 #include "exact/cancel.hpp"
 
+#include <climits>
 #include <cmath>
 #include <map>
 #include <set>
+
+#include "exact/exact_matrix.hpp"
 
 namespace resampler::exact {
 namespace {
@@ -42,6 +45,33 @@ struct OuterProduct {
   }
 };
 
+/// Terms that share one factor, but for signs and powers of two, cancel if their other factors add up to
+/// zero. Each factor is a row.
+void strike_out_by_shared_factor(std::vector<size_t>& terms, const std::function<Matrix(size_t)>& shared,
+                                 const std::function<Matrix(size_t)>& other) {
+  struct Multiple {
+    size_t term;
+    int exponent;
+    double sign;
+  };
+  std::map<std::vector<std::pair<double, int>>, std::vector<Multiple>> groups;
+  for (const size_t k : terms) {
+    OuterProduct form(shared(k), {{1.0}});
+    groups[std::move(form.numbers)].push_back({k, form.exponent, form.is_negative ? -1.0 : 1.0});
+  }
+  for (const std::vector<Multiple>& group : groups | std::views::values) {
+    if (group.size() < 3 || group.size() > ExactMatrix::kMostDepth) continue;
+    const Matrix shares = tabulate(1, group.size(), [&](size_t, size_t i) {
+      return std::ldexp(group[i].sign, group[i].exponent - group[0].exponent);
+    });
+    if (!std::ranges::all_of(shares.cells(), [](double x) { return std::isnormal(x); })) continue;
+    Matrix rows(group.size(), other(group[0].term).cols());
+    for (size_t i = 0; i < group.size(); ++i) paste(other(group[i].term), rows, i, 0);
+    if (ExactMatrix(shares).times(ExactMatrix(rows), plain_product).ceiling() > INT_MIN) continue;
+    std::erase_if(terms, [&](size_t k) { return std::ranges::contains(group, k, &Multiple::term); });
+  }
+}
+
 }  // namespace
 
 std::vector<size_t> uncancelled(const Linear& linear, std::span<const size_t> terms,
@@ -49,10 +79,13 @@ std::vector<size_t> uncancelled(const Linear& linear, std::span<const size_t> te
   struct BySign {
     std::vector<size_t> plus, minus;
   };
+  const auto of_wv = [&](size_t k) { return transposed(column_range(linear.wv, k, 1)); };
+  const auto of_wo = [&](size_t k) {
+    return tabulate(1, cols.size(), [&](size_t, size_t j) { return linear.wo(k, cols[j]); });
+  };
   std::map<OuterProduct, BySign> by_size;
   for (const size_t k : terms) {
-    OuterProduct term(column_range(linear.wv, k, 1),
-                      tabulate(1, cols.size(), [&](size_t, size_t j) { return linear.wo(k, cols[j]); }));
+    OuterProduct term(of_wv(k), of_wo(k));
     if (term.is_zero) continue;
     const bool is_negative = std::exchange(term.is_negative, false);
     BySign& alike = by_size[std::move(term)];
@@ -64,6 +97,8 @@ std::vector<size_t> uncancelled(const Linear& linear, std::span<const size_t> te
     left.append_range(minus | std::views::drop(plus.size()));
   }
   std::ranges::sort(left);
+  strike_out_by_shared_factor(left, of_wv, of_wo);
+  strike_out_by_shared_factor(left, of_wo, of_wv);
   return left;
 }
 

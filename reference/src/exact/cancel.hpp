@@ -8,8 +8,9 @@
 namespace resampler::exact {
 
 /// Under one attention, column k of Wv and row k of Wo add their outer product to the output. This gives the
-/// `terms` k that are left when pairs with opposite products in these columns are struck out. Multiplying
-/// would find that too, but slowly where a matrix's numbers span hundreds of digits.
+/// `terms` k that are left when some that cancel in these columns are struck out: opposite pairs, and groups
+/// with a factor in common. Multiplying would find that too, but slowly where a matrix's numbers span
+/// hundreds of digits.
 std::vector<size_t> uncancelled(const Linear& linear, std::span<const size_t> terms,
                                 std::span<const size_t> cols);
 

@@ -23,6 +23,7 @@ class Tail {
   Tail(std::vector<size_t> heads, std::span<const HeadValues> values, Attention& attention)
       : heads_(std::move(heads)), values_(values), attention_(attention), top_sum_(sum(0)) {
     for (const size_t head : heads_) mass_ += values[head].largest;
+    value_bits_ = bit_count(mass_);
     mass_ *= 2 * top_keys() * ranking().key_count();
     while (first_ < ranking().groups() && is_level(first_)) ++first_;
   }
@@ -36,21 +37,27 @@ class Tail {
   /// The tail times 2^bits exp(shift), where shift <= least_gap().
   Estimate estimate(const Integer& shift, int bits) const {
     const Attention::Weights& weights = attention_.weights(heads_[0], shift, bits);
+    // Values that are longer than the weights lose their last bits, which moves the dividend by under mass.
+    const int dropped = std::max(0, value_bits_ - bits - 2);
     Integer weighted;
+    Integer value;
     Integer term;
     for (size_t i = 0; i < weights.of_group.size(); ++i) {
       const size_t group = weights.first_group + i;
-      if (heads_.size() == 1 && keys_in(group) == 1) {  // The usual case, without a copy.
-        multiply(term, values_[heads_[0]].by_key[ranking().keys(group)[0]], *weights.of_group[i]);
+      if (heads_.size() == 1 && keys_in(group) == 1) {  // The usual case, without an allocation.
+        value = values_[heads_[0]].by_key[ranking().keys(group)[0]];
       } else {
-        multiply(term, sum(group), *weights.of_group[i]);
+        value = sum(group);
       }
+      value >>= dropped;
+      multiply(term, value, *weights.of_group[i]);
       weighted += term;
     }
-    const Integer dividend = weighted * top_keys() - top_sum_ * weights.sum;
-    // The dividend errs by kError mass, and the total by kError keys in 2^bits. The division truncates.
+    const Integer dividend = weighted * power_of_two(dropped) * top_keys() - top_sum_ * weights.sum;
+    // The weights move the dividend by kError mass, and the total by kError keys in 2^bits. The division
+    // truncates.
     return {dividend * power_of_two(bits) / (attention_.total(heads_[0], bits) * top_keys()),
-            Exponential::kError * mass_ * (ranking().key_count() + 1) + 2};
+            (Exponential::kError * (ranking().key_count() + 1) + 1) * mass_ + 2};
   }
 
   /// The tail is the first of these over the second.
@@ -90,6 +97,7 @@ class Tail {
   Attention& attention_;
   Integer top_sum_;
   Integer mass_;  // At least the sum of the sizes of the coefficients.
+  int value_bits_ = 0;
   size_t first_ = 1;
 };
 
@@ -190,13 +198,16 @@ std::optional<Rounded> round_entry(const Terms& terms) {
   double summing = 0;
   // A row's entries tend to need the same precision, so each starts where the last was settled.
   int& enough_bits = terms.attention.enough_bits;
-  for (int bits = enough_bits; bits <= Exponential::kMostBits; bits *= 2) {
+  auto [below, above] = parts.nearest_steps(Attention::kFirstBits);
+  // Off a boundary, the rational part rules out a tie, and more bits will tell. On one, the tails' sign does.
+  const auto is_on_a_boundary = [&] {
+    return above == below + 1 && parts.is_rational_part_halfway_from(below);
+  };
+  for (int bits = enough_bits; bits <= Exponential::kMostBits && below != above; bits += bits / 2) {
     enough_bits = std::min(bits, kMostBitsToStartWith);
-    const auto [below, above] = parts.nearest_steps(bits);
-    if (below == above) return Rounded{below};
-    // Off a boundary, the rational part rules out a tie, and more bits will tell. On one, the tails' sign
-    // does.
-    const bool is_halfway = above == below + 1 && parts.is_rational_part_halfway_from(below);
+    if (bits > Attention::kFirstBits && !is_on_a_boundary())
+      std::tie(below, above) = parts.nearest_steps(bits);
+    const bool is_halfway = is_on_a_boundary();
     std::optional<int> side = is_halfway ? parts.sign_of_tails(bits) : std::nullopt;
     // Tails can cancel each other, which no precision shows. Expanding them gets at least half of the work.
     summing += real(keys) * (kWorkOfATerm + bits) / 8;
@@ -210,7 +221,7 @@ std::optional<Rounded> round_entry(const Terms& terms) {
     if (side) return Rounded{*side > 0 ? above : below, *side == 0};
     if (spent > most_work) break;
   }
-  return std::nullopt;
+  return below == above ? std::optional(Rounded{below}) : std::nullopt;
 }
 
 Interval enclose_entry(const Terms& terms, int smallest) {

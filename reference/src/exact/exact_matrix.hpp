@@ -23,6 +23,7 @@ class ExactMatrix {
 
   /// Every entry is a multiple of 2^exponent.
   int exponent() const { return exponent_; }
+  size_t planes() const { return planes_.size(); }
   /// In units of 2^unit, where unit <= exponent().
   Integer at(size_t row, size_t col, int unit) const;
   std::vector<Integer> row(size_t index, int unit) const;

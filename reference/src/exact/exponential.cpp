@@ -1,13 +1,13 @@
 #include "exact/exponential.hpp"
 
+#include <cmath>
+
 #include "resampler/execution.hpp"
 #include "resampler/problem.hpp"
 
 namespace resampler::exact {
 namespace {
 
-constexpr int kGuardBits = 64;
-constexpr int kSmallBits = 8;  // The series starts from an argument under 2^-8.
 constexpr int kBitsInARoot = 7;
 static_assert(kMaxWidth <= 1 << 2 * kBitsInARoot);
 
@@ -22,18 +22,22 @@ const Integer& Exponential::operator()(const Integer& gap, int bits) {
   return known->second;
 }
 
+// The series starts from an argument under 2^-s; s near the root of the bits takes the fewest products.
+//
 // Errors, in units of the last guard bit. The gap is under 2^25, so x errs by less than 2^26. Each of the
-// under 2^15 terms of the series errs by less than 4. Each of the at most 26 squarings of a number below 1
-// doubles the error and adds 1. That is under 2^53 in all, so nearly all of the result's error is its own
-// truncation.
+// under 2^15 terms of the series errs by less than 4. Each of the at most s + 18 squarings of a number below
+// 1 doubles the error and adds 1. That is under 2^(s + 45) in all, so with s + 56 guard bits nearly all of
+// the result's error is its own truncation.
 Integer Exponential::compute(const Integer& gap, int bits, Integer& scale) {
   if (gap == 0) return power_of_two(bits);
   if (bit_count(gap) - 1 + unit_ - kBitsInARoot >= bit_count(bits)) return 0;  // The argument exceeds `bits`.
-  const int point = bits + kGuardBits;
+  const int small_bits = std::max(8, static_cast<int>(std::sqrt(bits)) / 2);
+  const int guard_bits = small_bits + 56;
+  const int point = bits + guard_bits;
   if (scale == 0) scale = sqrt(power_of_two(2 * point) / head_width_);
   Integer x = gap * scale >> -unit_;
   if (x >> point >= bits) return 0;
-  const int halvings = std::max(0, bit_count(x) - point + kSmallBits);
+  const int halvings = std::max(0, bit_count(x) - point + small_bits);
   x >>= halvings;
 
   const auto times = [&](const Integer& a, const Integer& b) {
@@ -49,7 +53,7 @@ Integer Exponential::compute(const Integer& gap, int bits, Integer& scale) {
     term = times(term, x) / (n + 1);
   }
   for (int i = 0; i < halvings; ++i) sum = times(sum, sum);
-  return sum >> kGuardBits;
+  return sum >> guard_bits;
 }
 
 }  // namespace resampler::exact
