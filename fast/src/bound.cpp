@@ -141,8 +141,8 @@ class HeadBounds {
   }
 
   /// Step 5: one head's output for one query.
-  Bounds operator()(size_t head, size_t query) const {
-    const double v = values(head);
+  Bounds operator()(size_t head, size_t query, double stretch) const {
+    const double v = values(head, stretch);
     const double error =
         (tilt(head, query) + 2 * rounding_.sum_over_keys()) * v + through_weight(value_rows_) * wv(head);
     return {v + bv_, error + (bv_ > 0 ? rounding_.operation() * (v + error + bv_) : 0)};
@@ -156,7 +156,7 @@ class HeadBounds {
     const double w = norm_from(reach.w_squares);
     const double in_context = c_error + (is_direct ? 0 : kappa * c);
     const double in_head = rounding_.product(plan_.shape.feats_width()) * c * wv(head) +
-                           (is_direct ? kappa * values(head) : 0) +
+                           (is_direct ? kappa * values(head, wv(head)) : 0) +
                            (kappa + rounding_.operation()) * (output + 2 * bv_);
     return tilt * ((reach.most - reach.least) / 2 + z_error(head, reach)) +
            in_context * (norm_from(reach.u_squares) + u_error(head, reach)) + in_head * w;
@@ -188,10 +188,10 @@ class HeadBounds {
   }
 
   /// The largest norm of a value.
-  double values(size_t head) const {
+  double values(size_t head, double stretch) const {
     return plan_.order == Order::kDirect
                ? norm_from(measured_.heads[head].values) + through_weight(value_rows_) * wv(head)
-               : (value_rows_.size + value_rows_.error) * wv(head);
+               : (value_rows_.size + value_rows_.error) * stretch;
   }
 
   /// The error of such a row times Wk or Wv, over the weight's norm.
@@ -301,24 +301,49 @@ BoundedPass::BoundedPass(const Problem& problem, const WeightNorms& norms, std::
       norms_(norms),
       rows_(rows),
       plan_(problem, rows.size(), arithmetic, options, kept_gains),
-      pass_(problem, rows, plan_, &measured_),
-      row_factors_(rows.size()) {
+      pass_(problem, rows, plan_, &measured_) {
   if (!std::isfinite(std::accumulate(measured_.placed_latents.begin(), measured_.placed_latents.end(),
                                      measured_.key_rows)))
     problem.require_finite();
-  const HeadBounds bound_head(problem, plan_, norms, measured_);
+  row_factors_ = row_factors(norms.wv);
+}
 
-  // Step 6: the output projection. An entry's radius is its row's factor times the norm of its column of Wo.
-  for (size_t query = 0; query < rows.size(); ++query) {
+// Step 6: the output projection. An entry's radius is its row's factor times the norm of its column of Wo.
+std::vector<double> BoundedPass::row_factors(std::span<const double> stretches) const {
+  const HeadBounds bound_head(problem_, plan_, norms_, measured_);
+  std::vector<double> factors(rows_.size());
+  for (size_t query = 0; query < rows_.size(); ++query) {
     double errors = 0;
     double sizes = 0;
     for (size_t head = 0; head < plan_.shape.heads; ++head) {
-      const auto [size, error] = bound_head(head, query);
+      const auto [size, error] = bound_head(head, query, stretches[plan_.shape.key_head(head)]);
       errors = std::hypot(errors, error);
       sizes = std::hypot(sizes, size + error);
     }
-    row_factors_[query] = kSlack * (errors + Rounding{plan_}.product(plan_.shape.inner()) * sizes);
+    factors[query] = kSlack * (errors + Rounding{plan_}.product(plan_.shape.inner()) * sizes);
   }
+  return factors;
+}
+
+Enclosure BoundedPass::intervals_by_stretch() const {
+  if (plan_.order == Order::kDirect) return intervals();  // There the values were measured.
+  const size_t width = plan_.shape.head_width;
+  std::vector<double> stretches = norms_.wv;
+  parallel_for(stretches.size(), plan_.threads, [&](size_t head, size_t /*worker*/) {
+    const Matrix columns = column_range(problem_->wv, head * width, width);
+    const Matrix gram = matrix_product(transposed(columns), columns);
+    double most = 0;
+    for (size_t row = 0; row < width; ++row) {
+      most = std::max(most, std::ranges::fold_left(gram.row(row), 0.0,
+                                                   [](double sum, double x) { return sum + std::abs(x); }));
+    }
+    const double frobenius = stretches[head];
+    stretches[head] = std::min(frobenius, norm_from(most + 0x1p-31 * frobenius * frobenius));
+  });
+  const std::vector<double> factors = row_factors(stretches);
+  return tabulate(rows_.size(), plan_.shape.width, [&](size_t query, size_t col) {
+    return around(query, col, factors[query] * norms_.wo[col]);
+  });
 }
 
 // Step 7: bo costs one operation. The residual is added without error in double, and with one rounding in

@@ -28,6 +28,10 @@ class BoundedPass {
   /// Queries x all columns.
   Enclosure intervals() const { return tabulate(rows_.size(), plan_.shape.width, std::cref(*this)); }
 
+  /// As `intervals`, by the most that each head of Wv can stretch a row. In the reordered order that is
+  /// several times tighter. It costs as much as a product of Wv with a head's width of rows.
+  Enclosure intervals_by_stretch() const;
+
   /// Queries x these columns, by a bound that costs more and is many times tighter. Not in double-double.
   Enclosure closer_look(std::span<const size_t> cols) const;
 
@@ -36,6 +40,8 @@ class BoundedPass {
   Enclosure with_kept_gains(std::span<const size_t> rows, std::span<const size_t> cols) const;
 
  private:
+  /// `stretches` bound the spectral norms of Wv's heads.
+  std::vector<double> row_factors(std::span<const double> stretches) const;
   /// `error` is that of the heads times Wo.
   Interval around(size_t query, size_t col, double error) const;
 

@@ -48,6 +48,11 @@ void narrow(PartialAnswer& answer, std::span<const size_t> rows, std::span<const
   }
 }
 
+/// Whether the tighter bound costs at most half as much as a closer look at so many columns.
+bool is_stretch_worthwhile(const Shape& shape, size_t cols) {
+  return 2 * shape.head_width * shape.key_inner() <= cols * (shape.inner() + shape.heads * shape.keys());
+}
+
 void narrow_open_rows(const Problem& item, const WeightNorms& norms, Arithmetic arithmetic,
                       const FastOptions& options, PartialAnswer& answer) {
   const std::vector<size_t> rows = answer.open_rows();
@@ -56,10 +61,11 @@ void narrow_open_rows(const Problem& item, const WeightNorms& norms, Arithmetic 
   for (size_t query = 0; query < rows.size(); ++query) {
     for (size_t col = 0; col < item.shape().width; ++col) answer.narrow({rows[query], col}, pass(query, col));
   }
+  if (arithmetic == Arithmetic::kDoubleDouble) return;
+  if (is_stretch_worthwhile(item.shape(), answer.open_columns().size()))
+    answer.narrow(rows, pass.intervals_by_stretch());
   const std::vector<size_t> cols = answer.open_columns();
-  if (cols.empty() || arithmetic == Arithmetic::kDoubleDouble ||
-      cols.size() > kMostColumnsForARow * answer.open_rows().size())
-    return;
+  if (cols.empty() || cols.size() > kMostColumnsForARow * answer.open_rows().size()) return;
   narrow(answer, rows, cols, pass.closer_look(cols));
 
   constexpr size_t kMostEntriesToKeepGains = 100;  // Arbitrary: each costs a scalar pass over the keys.
@@ -96,6 +102,7 @@ Enclosure enclose(const Problem& problem, Precision precision, const FastOptions
       precision == Precision::kDoubleDouble ? Arithmetic::kDoubleDouble : Arithmetic::kCareful;
   return enclose_all(problem, arithmetic, options, [&](const BoundedPass& pass, size_t /*first_row*/) {
     const Shape& shape = problem.shape();
+    if (precision == Precision::kDoubleByStretch) return pass.intervals_by_stretch();
     if (precision == Precision::kKeptGains && is_given(problem->k_norm_weight))
       return pass.with_kept_gains(index_range(0, shape.latents), index_range(0, shape.width));
     return precision == Precision::kDoubleByEntry ? pass.closer_look(index_range(0, shape.width))

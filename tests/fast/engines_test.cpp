@@ -156,6 +156,8 @@ TEST(Proven, LeavesLittleToTheSlowerStages) {
         widest(Precision::kDouble, {.order = is_given(c.k_norm_weight) ? Order::kDirect : Order::kReordered}),
         1e-9);
     EXPECT_LT(widest(Precision::kDoubleByEntry, {}), 1e-10);
+    EXPECT_LT(widest(Precision::kDoubleByStretch, {Order::kReordered}),
+              widest(Precision::kDouble, {Order::kReordered}) / 2);
     if (is_given(c.k_norm_weight)) {
       EXPECT_LT(widest(Precision::kKeptGains, {}), widest(Precision::kDoubleByEntry, {}) / 10);
     }

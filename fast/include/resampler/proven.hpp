@@ -11,9 +11,10 @@ Answer proven_answer(const Problem& problem, const FastOptions& options = {});
 enum class Precision {
   kDouble,
   kDoubleDouble,
-  kDoubleByEntry,  ///< The centres of kDouble, with a tighter bound that is worked out for each column.
-  kKeptGains       ///< Double-double but for the gains of the norm on K, which are kDouble's. Without one,
-                   ///< kDouble.
+  kDoubleByEntry,    ///< The centres of kDouble, with a tighter bound that is worked out for each column.
+  kDoubleByStretch,  ///< Likewise, with one that rests on the spectral norms of Wv's heads.
+  kKeptGains         ///< Double-double but for the gains of the norm on K, which are kDouble's. Without one,
+                     ///< kDouble.
 };
 
 /// Intervals that hold the true values, by the bound of docs/proof.md. Where doubles overflow, they say

@@ -54,6 +54,7 @@ std::string check_intervals(const Case& arguments, FastOptions options, const En
         {"some entries",
          enclose_sharply(arguments, [](Entry e, const Interval&) { return (e.row + e.col) % 3 > 0; })},
         {"entry by entry", enclose(arguments, Precision::kDoubleByEntry, options)},
+        {"by stretch", enclose(arguments, Precision::kDoubleByStretch, options)},
         {"kept gains", enclose(arguments, Precision::kKeptGains, options)},
         {"double-double", enclose(arguments, Precision::kDoubleDouble, options)}}) {
     const std::string gap = find_gap(entrywise(unknown_if_overflowed, enclosure), truth);
