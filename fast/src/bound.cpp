@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "reach.hpp"
 #include "resampler/execution.hpp"
 
 namespace resampler {
@@ -325,16 +324,30 @@ std::vector<double> BoundedPass::row_factors(std::span<const double> stretches) 
   return factors;
 }
 
+// In the direct order the values were measured.
+bool BoundedPass::is_stretch_worthwhile(size_t cols) const {
+  const Shape& shape = plan_.shape;
+  return plan_.order == Order::kReordered &&
+         2 * shape.head_width * shape.key_inner() <= cols * (shape.inner() + shape.heads * shape.keys());
+}
+
 Enclosure BoundedPass::intervals_by_stretch() const {
-  if (plan_.order == Order::kDirect) return intervals();  // There the values were measured.
   const size_t width = plan_.shape.head_width;
   std::vector<double> stretches = norms_.wv;
   parallel_for(stretches.size(), plan_.threads, [&](size_t head, size_t /*worker*/) {
-    const Matrix columns = column_range(problem_->wv, head * width, width);
-    const Matrix gram = matrix_product(transposed(columns), columns);
+    const MatrixView wv = problem_->wv;
+    kernels::Panel columns;
+    kernels::Panel gram;
+    const Scratch scratch([&](Scratch& s) {
+      columns = s.take(wv.rows(), width);
+      gram = s.take(width, width);
+    });
+    for (size_t k = 0; k < wv.rows(); ++k)
+      std::ranges::copy(wv.row(k).subspan(head * width, width), columns.at(k, 0).hi);
+    kernels::multiply(columns.as_operand(wv.rows(), width).transposed(), columns, gram, width);
     double most = 0;
     for (size_t row = 0; row < width; ++row) {
-      most = std::max(most, std::ranges::fold_left(gram.row(row), 0.0,
+      most = std::max(most, std::ranges::fold_left(std::span(gram.at(row, 0).hi, width), 0.0,
                                                    [](double sum, double x) { return sum + std::abs(x); }));
     }
     const double frobenius = stretches[head];
@@ -363,10 +376,10 @@ Interval BoundedPass::around(size_t query, size_t col, double error) const {
   return sum;
 }
 
-Enclosure BoundedPass::closer_look(std::span<const size_t> cols) const {
+Enclosure BoundedPass::closer_look(const Reaches& reaches) const {
+  const std::vector<size_t>& cols = reaches.cols;
   const Shape& shape = plan_.shape;
   const HeadBounds bound_head(problem_, plan_, norms_, measured_);
-  const Grid<Reach> reaches = reach_of_heads(problem_, plan_, pass_.context(), cols);
   Matrix errors(rows_.size(), cols.size());
   std::vector<double> squares(rows_.size());
   for (size_t head = 0; head < shape.heads; ++head) {
@@ -376,7 +389,7 @@ Enclosure BoundedPass::closer_look(std::span<const size_t> cols) const {
       const double tilt = bound_head.tilt(head, query);
       const double output = norm_from(squares[query]);
       for (size_t i = 0; i < cols.size(); ++i) {
-        const Reach& reach = reaches(head, i);
+        const Reach& reach = reaches.by_head(head, i);
         errors(query, i) += bound_head.closely(head, tilt, output, reach) +
                             Rounding{plan_}.product(shape.inner()) * output * norm_from(reach.w_squares);
       }
@@ -386,12 +399,11 @@ Enclosure BoundedPass::closer_look(std::span<const size_t> cols) const {
                   [&](size_t query, size_t i) { return around(query, cols[i], kSlack * errors(query, i)); });
 }
 
-Enclosure BoundedPass::with_kept_gains(std::span<const size_t> rows, std::span<const size_t> cols) const {
+Enclosure BoundedPass::with_kept_gains(std::span<const size_t> rows, std::span<const size_t> cols, const Reaches& reaches) const {
   const BoundedPass again(problem_, norms_, rows, Arithmetic::kDoubleDouble,
                           {.threads = plan_.threads, .key_block = plan_.key_block}, &measured_.key_gains);
   const HeadBounds first(problem_, plan_, norms_, measured_);
   const HeadBounds second(problem_, again.plan_, norms_, again.measured_);
-  const Grid<Reach> reaches = reach_of_heads(problem_, plan_, pass_.context(), cols, true);
   Enclosure result =
       tabulate(rows.size(), cols.size(), [&](size_t query, size_t i) { return again(query, cols[i]); });
   for (size_t head = 0; head < plan_.shape.heads; ++head) {
@@ -399,9 +411,7 @@ Enclosure BoundedPass::with_kept_gains(std::span<const size_t> rows, std::span<c
       const KeptGainError error(collect(again.measured_.scores.row(head * rows.size() + query),
                                         [&](double raw) { return raw * plan_.scale.value(); }),
                                 second.tilt(head, query), first.gain_error(head));
-      for (size_t i = 0; i < cols.size(); ++i)
-        result(query, i).radius +=
-            kSlack * error(reaches(head, i).by_key, first.z_error(head, reaches(head, i)));
+      for (size_t i = 0; i < cols.size(); ++i) { const Reach& reach = reaches(head, cols[i]); result(query, i).radius += kSlack * error(reach.by_key, first.z_error(head, reach)); }
     }
   }
   return result;

@@ -33,7 +33,7 @@ struct PassPlan {
   kernels::Scale scale;  ///< Its size: a minus sign goes on the queries.
 
   bool double_double() const { return arithmetic == Arithmetic::kDoubleDouble; }
-  bool compensated_queries() const { return arithmetic != Arithmetic::kPlain; }
+  bool compensated_queries() const { return double_double() || (arithmetic == Arithmetic::kCareful && !forms_keys); }
 };
 
 /// One item's multiply-adds, in the cheaper order.

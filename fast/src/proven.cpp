@@ -48,11 +48,6 @@ void narrow(PartialAnswer& answer, std::span<const size_t> rows, std::span<const
   }
 }
 
-/// Whether the tighter bound costs at most half as much as a closer look at so many columns.
-bool is_stretch_worthwhile(const Shape& shape, size_t cols) {
-  return 2 * shape.head_width * shape.key_inner() <= cols * (shape.inner() + shape.heads * shape.keys());
-}
-
 void narrow_open_rows(const Problem& item, const WeightNorms& norms, Arithmetic arithmetic,
                       const FastOptions& options, PartialAnswer& answer) {
   const std::vector<size_t> rows = answer.open_rows();
@@ -62,18 +57,22 @@ void narrow_open_rows(const Problem& item, const WeightNorms& norms, Arithmetic 
     for (size_t col = 0; col < item.shape().width; ++col) answer.narrow({rows[query], col}, pass(query, col));
   }
   if (arithmetic == Arithmetic::kDoubleDouble) return;
-  if (is_stretch_worthwhile(item.shape(), answer.open_columns().size()))
+  if (pass.is_stretch_worthwhile(answer.open_columns().size()))
     answer.narrow(rows, pass.intervals_by_stretch());
   const std::vector<size_t> cols = answer.open_columns();
   if (cols.empty() || cols.size() > kMostColumnsForARow * answer.open_rows().size()) return;
-  narrow(answer, rows, cols, pass.closer_look(cols));
-
   constexpr size_t kMostEntriesToKeepGains = 100;  // Arbitrary: each costs a scalar pass over the keys.
+  const bool has_gains = is_given(item->k_norm_weight);
+  const bool keeps_every_key = has_gains && cols.size() <= kMostEntriesToKeepGains;
+  Reaches reaches = pass.reaches(cols, keeps_every_key);
+  narrow(answer, rows, cols, pass.closer_look(reaches));
+
   const std::vector<size_t> rows_left = answer.open_rows();
   const std::vector<size_t> cols_left = answer.open_columns();
   const size_t entries = rows_left.size() * cols_left.size();
-  if (is_given(item->k_norm_weight) && entries > 0 && entries <= kMostEntriesToKeepGains)
-    narrow(answer, rows_left, cols_left, pass.with_kept_gains(rows_left, cols_left));
+  if (!has_gains || entries == 0 || entries > kMostEntriesToKeepGains) return;
+  if (!keeps_every_key) reaches = pass.reaches(cols_left, true);
+  narrow(answer, rows_left, cols_left, pass.with_kept_gains(rows_left, cols_left, reaches));
 }
 
 Answer prove_item(const Problem& item, const WeightNorms& norms, const FastOptions& options) {
@@ -103,10 +102,10 @@ Enclosure enclose(const Problem& problem, Precision precision, const FastOptions
   return enclose_all(problem, arithmetic, options, [&](const BoundedPass& pass, size_t /*first_row*/) {
     const Shape& shape = problem.shape();
     if (precision == Precision::kDoubleByStretch) return pass.intervals_by_stretch();
+    const std::vector<size_t> cols = index_range(0, shape.width);
     if (precision == Precision::kKeptGains && is_given(problem->k_norm_weight))
-      return pass.with_kept_gains(index_range(0, shape.latents), index_range(0, shape.width));
-    return precision == Precision::kDoubleByEntry ? pass.closer_look(index_range(0, shape.width))
-                                                  : pass.intervals();
+      return pass.with_kept_gains(index_range(0, shape.latents), cols, pass.reaches(cols, true));
+    return precision == Precision::kDoubleByEntry ? pass.closer_look(pass.reaches(cols)) : pass.intervals();
   });
 }
 
@@ -121,7 +120,7 @@ Enclosure enclose_sharply(const Problem& problem,
           rows, [&](size_t row) { return is_sharp({first_row + row, col}, item(row, col)); });
     });
     if (cols.empty() || cols.size() > kMostColumnsForARow * rows.size()) return item;
-    const Enclosure closer = pass.closer_look(cols);
+    const Enclosure closer = pass.closer_look(pass.reaches(cols));
     for (const size_t row : rows) {
       for (size_t i = 0; i < cols.size(); ++i) {
         if (closer(row, i).radius < item(row, cols[i]).radius) item(row, cols[i]) = closer(row, i);

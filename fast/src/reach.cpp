@@ -4,7 +4,7 @@
 
 namespace resampler {
 
-Grid<Reach> reach_of_heads(const Problem& problem, const PassPlan& plan, const Context& context,
+Reaches reach_of_heads(const Problem& problem, const PassPlan& plan, const Context& context,
                            std::span<const size_t> cols, bool keeps_every_key) {
   const Shape& shape = plan.shape;
   const size_t width = shape.head_width;
@@ -54,7 +54,7 @@ Grid<Reach> reach_of_heads(const Problem& problem, const PassPlan& plan, const C
     }
   };
   parallel_for(kernels::ceil_div(shape.heads, at_once), plan.threads, measure);
-  return all;
+  return {{cols.begin(), cols.end()}, std::move(all)};
 }
 
 }  // namespace resampler

@@ -12,8 +12,18 @@ struct Reach {
   std::vector<double> by_key;                 ///< z itself, if it was asked for.
 };
 
-/// Heads x these columns, in plain doubles. A column costs half as much as a query does in a reordered pass.
-Grid<Reach> reach_of_heads(const Problem& problem, const PassPlan& plan, const Context& context,
-                           std::span<const size_t> cols, bool keeps_every_key = false);
+/// Of every head, for some columns in rising order.
+struct Reaches {
+  std::vector<size_t> cols;
+  Grid<Reach> by_head;
+
+  const Reach& operator()(size_t head, size_t col) const {
+    return by_head(head, static_cast<size_t>(std::ranges::lower_bound(cols, col) - cols.begin()));
+  }
+};
+
+/// In plain doubles. A column costs half as much as a query does in a reordered pass.
+Reaches reach_of_heads(const Problem& problem, const PassPlan& plan, const Context& context,
+                       std::span<const size_t> cols, bool keeps_every_key);
 
 }  // namespace resampler
