@@ -4,7 +4,6 @@
 namespace resampler {
 
 using kernels::multiply;
-using kernels::Operand;
 using kernels::Panel;
 using kernels::Write;
 

@@ -11,7 +11,6 @@ namespace {
 
 using kernels::ceil_div;
 using kernels::kDepthBlock;
-using kernels::Operand;
 
 constexpr double kUnit = 0x1p-53;
 constexpr double kPairOperation = 16 * kUnit * kUnit;
@@ -249,11 +248,9 @@ class KeptGainError {
       : weights_(scores), shares_(std::move(scores)) {
     constexpr double kSmall = 0x1p-20;
     const bool is_small = score_error <= kSmall && gain_error * (1 + largest_size(shares_)) <= kSmall;
-    const double total = is_small ? exponentiate(weights_, std::ranges::max(weights_)) : NAN;
-    for (auto&& [weight, share] : std::views::zip(weights_, shares_)) {
-      weight /= total;
-      share = (weight + 0x1p-900) * gain_error * (std::abs(share) + score_error);
-    }
+    if (is_small) softmax(weights_);
+    for (auto&& [weight, share] : std::views::zip(weights_, shares_))
+      share = is_small ? (weight + 0x1p-900) * gain_error * (std::abs(share) + score_error) : NAN;
   }
 
   /// What that can move an entry by; NaN if no bound is claimed.
@@ -399,7 +396,8 @@ Enclosure BoundedPass::closer_look(const Reaches& reaches) const {
                   [&](size_t query, size_t i) { return around(query, cols[i], kSlack * errors(query, i)); });
 }
 
-Enclosure BoundedPass::with_kept_gains(std::span<const size_t> rows, std::span<const size_t> cols, const Reaches& reaches) const {
+Enclosure BoundedPass::with_kept_gains(std::span<const size_t> rows, std::span<const size_t> cols,
+                                       const Reaches& reaches) const {
   const BoundedPass again(problem_, norms_, rows, Arithmetic::kDoubleDouble,
                           {.threads = plan_.threads, .key_block = plan_.key_block}, &measured_.key_gains);
   const HeadBounds first(problem_, plan_, norms_, measured_);
@@ -411,7 +409,10 @@ Enclosure BoundedPass::with_kept_gains(std::span<const size_t> rows, std::span<c
       const KeptGainError error(collect(again.measured_.scores.row(head * rows.size() + query),
                                         [&](double raw) { return raw * plan_.scale.value(); }),
                                 second.tilt(head, query), first.gain_error(head));
-      for (size_t i = 0; i < cols.size(); ++i) { const Reach& reach = reaches(head, cols[i]); result(query, i).radius += kSlack * error(reach.by_key, first.z_error(head, reach)); }
+      for (size_t i = 0; i < cols.size(); ++i) {
+        const Reach& reach = reaches(head, cols[i]);
+        result(query, i).radius += kSlack * error(reach.by_key, first.z_error(head, reach));
+      }
     }
   }
   return result;

@@ -6,7 +6,6 @@
 
 namespace resampler {
 
-using kernels::Operand;
 using kernels::Panel;
 
 namespace {

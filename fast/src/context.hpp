@@ -28,7 +28,7 @@ struct Input {
 
 /// A left factor that may have a low part.
 struct Factor {
-  kernels::Operand hi;
+  Operand hi;
   const double* lo = nullptr;
 
   static Factor of(const kernels::Panel& panel, size_t rows, size_t depth) {
@@ -61,7 +61,6 @@ class Context {
   /// Calls `f(rows, their offset in the block)`, at most twice.
   template <class F>
   void for_each_part(const Block& block, Use use, F f) const {
-    using kernels::Operand;
     if (scratch_)
       return f(Factor::of(panel(block, use), plan_.shape.feats_width(), block.count).transposed(), size_t{0});
     const size_t feats = feats_in(block);
@@ -96,6 +95,6 @@ class Context {
 };
 
 /// Raises `largest` to the largest squared norm among these rows, of which there are at most kMaxKeyBlock.
-void raise_to_largest_square(const kernels::Operand& rows, double& largest);
+void raise_to_largest_square(const Operand& rows, double& largest);
 
 }  // namespace resampler

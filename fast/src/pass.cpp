@@ -6,7 +6,6 @@ namespace resampler {
 
 using kernels::ceil_div;
 using kernels::kMaxLanes;
-using kernels::Operand;
 using kernels::Panel;
 using kernels::round_up;
 

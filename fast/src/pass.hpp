@@ -78,7 +78,7 @@ class Pass {
     return norm_step(problem_, problem_->k_norm_weight, problem_->k_norm_bias);
   }
   /// W[:, columns of these heads]^T.
-  kernels::Operand head_columns(MatrixView weight, size_t first_head, size_t heads = 1) const;
+  Operand head_columns(MatrixView weight, size_t first_head, size_t heads = 1) const;
   /// One head's part of a bias; empty if there is none.
   std::span<const double> head_entries(MatrixView bias, size_t head) const;
 

@@ -10,7 +10,9 @@ inline constexpr double kCostOfARead = 8;
 
 enum class Arithmetic {
   kPlain,
-  kCareful,  ///< Plain, but Q and Q Wk^T, whose errors are amplified most, are rounded only once.
+  /// Plain, but Q and Q Wk^T, whose errors are amplified most, are rounded only once. Where K is formed, its
+  /// own errors are as large, so there this is plain.
+  kCareful,
   kDoubleDouble,
 };
 
@@ -33,7 +35,9 @@ struct PassPlan {
   kernels::Scale scale;  ///< Its size: a minus sign goes on the queries.
 
   bool double_double() const { return arithmetic == Arithmetic::kDoubleDouble; }
-  bool compensated_queries() const { return double_double() || (arithmetic == Arithmetic::kCareful && !forms_keys); }
+  bool compensated_queries() const {
+    return double_double() || (arithmetic == Arithmetic::kCareful && !forms_keys);
+  }
 };
 
 /// One item's multiply-adds, in the cheaper order.

@@ -5,7 +5,7 @@
 namespace resampler {
 
 Reaches reach_of_heads(const Problem& problem, const PassPlan& plan, const Context& context,
-                           std::span<const size_t> cols, bool keeps_every_key) {
+                       std::span<const size_t> cols, bool keeps_every_key) {
   const Shape& shape = plan.shape;
   const size_t width = shape.head_width;
   const size_t count = cols.size();
@@ -34,7 +34,7 @@ Reaches reach_of_heads(const Problem& problem, const PassPlan& plan, const Conte
     }
     for (size_t lane = 0; lane < lanes; lane += count) {  // In rising order, since a last vector spills over.
       const size_t key_head = shape.key_head(first + lane / count);
-      kernels::multiply(kernels::Operand::of(problem->wv).take_depth(key_head * width, width), w.at(0, lane),
+      kernels::multiply(Operand::of(problem->wv).take_depth(key_head * width, width), w.at(0, lane),
                         u.at(0, lane), count);
     }
     std::vector<double> squares(lanes);

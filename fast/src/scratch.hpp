@@ -55,7 +55,7 @@ void transpose_into(size_t rows, size_t depth, Row row, const kernels::Panel& to
   }
 }
 
-inline void transpose_into(const kernels::Operand& from, const kernels::Panel& to) {
+inline void transpose_into(const Operand& from, const kernels::Panel& to) {
   transpose_into(from.rows, from.depth, [&](size_t i) { return from.data + i * from.row_step; }, to);
 }
 

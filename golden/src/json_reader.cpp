@@ -52,7 +52,7 @@ class TensorReader {
 
   Stack finish() {
     const Layout layout = read_layout(sizes_so_far(), index_);
-    return {{layout.all_rows(), layout.cols, std::move(cells_)}, layout.items};
+    return {{layout.all_rows(), layout.cols, cells_}, layout.items};
   }
 
  private:

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "resampler/wide_vectors.hpp"
+
 namespace resampler {
 namespace {
 
@@ -34,6 +36,19 @@ void decode_as(const DtypeTraits& type, const char* bytes, std::span<double> val
   }
 }
 
+/// To the nearest number of a type that is narrower than double.
+auto rounding_to(const DtypeTraits& type) {
+  return [smallest = type.smallest_normal(), largest = type.largest(),
+          widen = power_of_two(52 - type.fraction_bits)](double value) {
+    // Adding a power of two whose last place is the type's last place rounds there.
+    const double size = std::min(std::abs(value), 2 * largest);
+    const auto binade = std::bit_cast<std::uint64_t>(std::max(size, smallest)) & std::uint64_t{0x7ff} << 52;
+    const double shifter = std::bit_cast<double>(binade) * widen;
+    const double rounded = (size + shifter) - shifter;
+    return std::copysign(rounded > largest ? HUGE_VAL : rounded, value);
+  };
+}
+
 }  // namespace
 
 double DtypeTraits::unit_roundoff() const { return power_of_two(-fraction_bits - 1); }
@@ -57,18 +72,7 @@ Dtype parse_dtype(std::string_view name) {
 
 void round_to(Dtype dtype, std::span<double> values) {
   if (dtype == Dtype::kFloat64) return;
-  const DtypeTraits& type = traits(dtype);
-  const double smallest = type.smallest_normal();
-  const double largest = type.largest();
-  const double widen = power_of_two(52 - type.fraction_bits);
-  for (double& value : values) {
-    // Adding a power of two whose last place is the type's last place rounds there.
-    const double size = std::min(std::abs(value), 2 * largest);
-    const auto binade = std::bit_cast<std::uint64_t>(std::max(size, smallest)) & std::uint64_t{0x7ff} << 52;
-    const double shifter = std::bit_cast<double>(binade) * widen;
-    const double rounded = (size + shifter) - shifter;
-    value = std::copysign(rounded > largest ? HUGE_VAL : rounded, value);
-  }
+  with_wide_vectors([&] { std::ranges::transform(values, values.begin(), rounding_to(traits(dtype))); });
 }
 
 double rounded_to(Dtype dtype, double value) {
@@ -82,14 +86,12 @@ Case rounded_to(Dtype dtype, Case unrounded) {
 }
 
 bool holds(Dtype dtype, std::span<const double> values) {
-  std::array<double, 256> rounded{};
-  for (size_t first = 0; first < values.size() && dtype != Dtype::kFloat64; first += rounded.size()) {
-    const auto part = values.subspan(first, std::min(rounded.size(), values.size() - first));
-    std::ranges::copy(part, rounded.begin());
-    round_to(dtype, {rounded.data(), part.size()});
-    if (!std::equal(part.begin(), part.end(), rounded.begin())) return false;
-  }
-  return true;
+  return dtype == Dtype::kFloat64 || with_wide_vectors([&] {
+           const auto round = rounding_to(traits(dtype));
+           size_t changed = 0;  // Counted, since a loop that can stop is not vectorised.
+           for (const double x : values) changed += round(x) == x ? 0 : 1;
+           return changed == 0;
+         });
 }
 
 void decode(Dtype dtype, const char* bytes, std::span<double> values) {

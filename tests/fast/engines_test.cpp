@@ -3,7 +3,6 @@
 #include <cfenv>
 
 #include "properties.hpp"
-#include "resampler/exact.hpp"
 #include "resampler/golden.hpp"
 #include "resampler/proven.hpp"
 #include "resampler/reference.hpp"
@@ -75,17 +74,6 @@ TEST(Engines, DoNotDependOnTheThreadCount) {
   }
 }
 
-TEST(MatrixProduct, AgreesWithPlainLoopsOnEachOfItsPaths) {
-  for (const size_t rows : {3, 40, 300}) {
-    for (const size_t period : {1, 101}) {
-      const Matrix a = tabulate(rows, 70, [](size_t i, size_t k) { return real((i * 7 + k) % 11) - 5; });
-      const Matrix b =
-          tabulate(70, 90, [&](size_t k, size_t j) { return (k * 90 + j) % period == 0 ? real(k + j) : 0; });
-      EXPECT_EQ(matrix_product(a, b), plain_product(a, b));
-    }
-  }
-}
-
 TEST(Engines, ForcingATargetChangesTheKernel) {
   if (!simd_targets().front().contains("AVX")) {
     GTEST_SKIP() << "needs targets with and without FMA";
@@ -120,18 +108,6 @@ TEST(Fast, RefusesAScoreThatOverflowsDownwards) {
 TEST(Fast, ChoosesTheOrderWithFewerOperations) {
   EXPECT_EQ(cheaper_order({4, 257, 768, 12, 64}), Order::kReordered);
   EXPECT_EQ(cheaper_order({512, 64, 256, 16, 16}), Order::kDirect);
-}
-
-TEST(Fast, MultipliesTallAndWideMatrices) {
-  const Case c = random_case({5, 500, 130, 1, 9});
-  for (const auto& [a, b] : {std::pair(&c.feats, &c.wq), {&c.latents, &c.wq}}) {
-    const Matrix product = matrix_product(*a, *b);
-    for (size_t i = 0; i < product.cells().size(); ++i) {
-      double sum = 0;
-      for (size_t k = 0; k < b->rows(); ++k) sum += (*a)(i / 9, k) * (*b)(k, i % 9);
-      ASSERT_NEAR(product.cells()[i], sum, 1e-13);
-    }
-  }
 }
 
 TEST(Proven, LooksCloserOnlyAtColumnsThatAreNotSharp) {

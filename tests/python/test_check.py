@@ -149,3 +149,22 @@ def test_colour_only_on_a_terminal(program, no_color, coloured):
         env={**os.environ, "NO_COLOR": no_color},
     )
     assert (b"\x1b[" in os.read(ours, 4096)) == coloured
+
+
+@pytest.mark.parametrize(
+    ("change", "text"),
+    [
+        ("np.asfortranarray(x).astype('>f8')", "PASS"),
+        ("x.astype(np.longdouble)", "PASS"),
+        ("x * np.nan", "not finite"),
+        ("np.stack([x, x])", "wrong shape"),
+        ("x[:, :0]", "FAIL"),
+    ],
+)
+def test_an_array_is_read_as_its_list_would_be(oracle, change, text):
+    reports = []
+    for last in ("", ".tolist()"):
+        path = wrapped_solution(f"import numpy as np; x = np.array(right(*a)); return ({change}){last}")
+        words = ("check", path, "--python", sys.executable, "--cases", 20)
+        reports.append(oracle(*words, code=int(text != "PASS")).stdout)
+    assert reports[0] == reports[1] and text in reports[0]

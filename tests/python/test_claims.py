@@ -33,7 +33,12 @@ def test_faults_at_the_claimed_size_fail_a_check(mode):
 
 @pytest.mark.parametrize(
     ("mode", "shape"),
-    [("bfloat16", (8, 300, 256, 4)), ("bfloat16", (2, 3000, 64, 2)), ("float32", (3, 50, 16, 2))],
+    [
+        ("bfloat16", (8, 300, 256, 4)),
+        ("bfloat16", (2, 3000, 64, 2)),
+        ("float32", (3, 50, 16, 2)),
+        ("float32", (8, 300, 256, 4)),
+    ],
 )
 def test_faults_at_the_claimed_size_fail_a_comparison(mode, shape):
     case = model_case(mode, *shape)

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "resampler/problem.hpp"
+#include "resampler/product.hpp"
 
 namespace resampler {
 
@@ -28,12 +29,10 @@ Order cheaper_order(const Shape& shape);
 /// an input or the result is not finite.
 Matrix fast_forward(const Problem& problem, const FastOptions& options = {});
 
-/// a b on the same kernel, where a has as many columns as b has rows.
-Matrix matrix_product(MatrixView a, MatrixView b);
-/// Only the terms k of that product from `first` up to `end`.
-Matrix partial_product(MatrixView a, MatrixView b, size_t first, size_t end);
-
 /// Replaces each x by exp(x - shift), where no x is above the shift, and gives their total.
 double exponentiate(std::span<double> row, double shift);
+
+/// Turns scores into weights. The last two are for mistaken forms of it.
+void softmax(std::span<double> row, double least_shift = -HUGE_VAL, double epsilon = 0);
 
 }  // namespace resampler

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "resampler/matrix.hpp"
+#include "resampler/product.hpp"
 
 // The SIMD building blocks. Inputs are only ever broadcast, straight from where the caller keeps them.
 // Intermediates are kept transposed, one query to a lane, so each product's result is the next one's operand,
@@ -20,22 +20,6 @@ constexpr size_t round_up(size_t n, size_t multiple) { return ceil_div(n, multip
 constexpr size_t even_part(size_t n, size_t most, size_t grain) {
   return n <= most ? n : std::min(most, round_up(ceil_div(n, ceil_div(n, most)), grain));
 }
-
-/// The left factor of a product, rows x depth. One of the two steps is 1.
-struct Operand {
-  const double* data;
-  size_t rows, depth;
-  size_t row_step, depth_step;
-
-  static Operand of(MatrixView m) { return {m.cells().data(), m.rows(), m.cols(), m.cols(), 1}; }
-  Operand transposed() const { return {data, depth, rows, depth_step, row_step}; }
-  Operand take_rows(size_t first, size_t count) const {
-    return {data + first * row_step, count, depth, row_step, depth_step};
-  }
-  Operand take_depth(size_t first, size_t count) const {
-    return transposed().take_rows(first, count).transposed();
-  }
-};
 
 /// Row-major scratch with room for a spare vector after each row. With `lo` it holds double-doubles.
 struct Panel {

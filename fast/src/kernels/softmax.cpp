@@ -113,4 +113,9 @@ double resampler::exponentiate(std::span<double> row, double shift) {
   using namespace kernels;
   return HWY_DYNAMIC_DISPATCH(Exponentiate)(row, shift);
 }
+
+void resampler::softmax(std::span<double> row, double least_shift, double epsilon) {
+  const double total = epsilon + exponentiate(row, std::max(least_shift, std::ranges::max(row)));
+  for (double& x : row) x /= total;
+}
 #endif

@@ -35,6 +35,6 @@ size_t generate(const Path& folder, CaseFormat format, const SuiteOptions& optio
 Report compare(const Path& cases, const Path& outputs, const Contract& contract,
                std::optional<size_t> heads = {});
 
-Report compare(const Case& arguments, const Reply& reply, const Contract& contract);
+Report compare(Case arguments, const Reply& reply, const Contract& contract);
 
 }  // namespace resampler

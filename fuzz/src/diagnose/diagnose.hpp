@@ -55,9 +55,6 @@ void add_probing(const Evidence& evidence, Diagnosis& diagnosis);
 // The steps of a diagnosis. Each is given failures with wrong values only, and returns whether it explained
 // them.
 
-/// Arbitrary. A large case makes each try slow, and also makes a match by coincidence unlikely.
-inline bool is_large(const Trial& trial) { return trial.shape.numbers() > 50'000; }
-
 enum class Search { kCommonest, kEveryVariant, kPairs };
 
 /// Tries catalogued mistakes in the arithmetic of `dtype`.

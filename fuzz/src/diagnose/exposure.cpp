@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "cases/demand.hpp"
-#include "diagnose/planting.hpp"
 #include "mistakes/catalogue.hpp"
 #include "resampler/answer.hpp"
 #include "resampler/execution.hpp"
@@ -31,7 +30,8 @@ bool proves_nothing(const Trial& passed) {
           !within(passed.reply.output, passed.expected.values, 1 / kUnitsPerOne, 0));
 }
 
-void Shortcuts::add(const Trial& passed) {
+void Shortcuts::add(Planting& planting) {
+  const Trial& passed = planting.passed;
   const Contract& contract = passed.contract;
   const auto try_shortcut = [&](Shortcut& shortcut, const Matrix& values) {
     const bool finite = std::ranges::all_of(values.cells(), [](double x) { return std::isfinite(x); });
@@ -43,6 +43,7 @@ void Shortcuts::add(const Trial& passed) {
   Wiring flat(passed.arguments);
   flat.scale = 0;
   if (!no_attention_.exposed) try_shortcut(no_attention_, offset_of(passed.arguments));
+  no_scores_.exposed = no_scores_.exposed || planting.fails_in_sample(flat, passed.expected.values);
   if (!no_scores_.exposed) try_shortcut(no_scores_, passed.model.predict(flat, Detail::kValues).values);
   only_exact_digits_ = only_exact_digits_ && has_exact_digits(passed);
 }
@@ -58,7 +59,8 @@ std::string Shortcuts::blind_spot() const {
 bool is_conclusive(const Trial& trial) {
   if (trial.contract.is_statement()) return trial.expected.is_fair;
   Shortcuts shortcuts;
-  shortcuts.add(trial);
+  Planting planting(trial);
+  shortcuts.add(planting);
   return trial.expected.is_fair && shortcuts.blind_spot().empty();
 }
 
@@ -66,30 +68,45 @@ Exposure::Exposure() {
   for (const Mistake& mistake : catalogue()) forms_.emplace_back(mistake.variants.size(), kNoRoom);
 }
 
-void Exposure::add(const Trial& passed) {
-  // Arbitrary. Each form costs a pass over the case, so planting stops at about half a second. Forms that
-  // have already passed once get only a part of that, so that large cases still find some left for theirs.
+void Exposure::add(Planting& planting) {
+  // All arbitrary. A form costs up to a pass over the case, so planting stops at about half a second. Forms
+  // that have already passed once get only a part of that, so that large cases still find some left for
+  // theirs.
   constexpr double kMostWork = 1.5e9;
-  constexpr double kMostWorkOnSecondTries = kMostWork / 4;
+  constexpr double kShareForSecondTries = 1.0 / 4;
   constexpr double kOverheadOfAPass = 1e4;
-  const double whole_pass = work(passed.shape) + kOverheadOfAPass;
-  const double projections = real(2 * passed.shape.items() * passed.shape.keys() *
-                                  passed.shape.feats_width() * passed.shape.key_inner());
+  constexpr double kCostOfASampledWeight = 150;
+  // A case in which not every form could be planted brings only this share of its own work to the budget.
+  constexpr double kMostWorkForEveryForm = kMostWork / 200;
+  constexpr double kShareOfADearCase = 1.0 / 8;
+  const Trial& passed = planting.passed;
+  const Shape& shape = passed.shape;
+  const double whole_pass = work(shape) + kOverheadOfAPass;
+  const double projections = real(2 * shape.items() * shape.keys() * shape.feats_width() * shape.key_inner());
+  const double sampling = kCostOfASampledWeight * real(shape.heads * shape.keys());
+  const bool is_dear = whole_pass > kMostWorkForEveryForm;
+  budget_ = is_dear ? std::min(kMostWork, budget_ + kShareOfADearCase * whole_pass) : kMostWork;
+  const double least_cost = is_large(passed) ? sampling : whole_pass - projections;
   const size_t most_variants = std::ranges::max(forms_, {}, &std::vector<State>::size).size();
   for (size_t variant = 0; variant < most_variants; ++variant) {  // The commonest forms first.
     for (size_t mistake = 0; mistake < forms_.size(); ++mistake) {
       if (variant >= forms_[mistake].size()) continue;
       State& state = forms_[mistake][variant];
-      const double work_left = (state == kPassed ? kMostWorkOnSecondTries : kMostWork) - work_done_;
-      if (state == kFailed || (state != kNoRoom && whole_pass - projections > work_left)) continue;
+      const double work_left = (state == kPassed ? kShareForSecondTries : 1) * budget_ - work_done_;
+      if (state == kFailed || (state != kNoRoom && least_cost > work_left)) continue;
       Wiring wiring(passed.arguments);
       if (catalogue()[mistake].variants[variant](wiring, passed.contract).empty()) continue;
+      checkpoint();
+      state = std::max(state, kNotPlanted);
+      if (planting.can_sample(wiring) && sampling <= work_left) {
+        work_done_ += sampling;
+        if (planting.fails_in_sample(wiring, passed.reply.output)) state = kFailed;
+      }
       const double cost =
           wiring.rewrite || wiring.changes_projections() ? whole_pass : whole_pass - projections;
-      state = std::max(state, kNotPlanted);
-      if (cost > work_left) continue;
-      checkpoint();
-      state = would_fail(passed, wiring) ? kFailed : kPassed;
+      // One dear pass must not take what many samples could use.
+      if (state == kFailed || cost > (is_dear ? work_left / 4 : work_left)) continue;
+      state = planting.fails_as_a_whole(wiring) ? kFailed : kPassed;
       work_done_ += cost;
     }
   }

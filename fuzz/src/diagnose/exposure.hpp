@@ -1,6 +1,6 @@
 #pragma once
 
-#include "judge/trial.hpp"
+#include "diagnose/planting.hpp"
 #include "resampler/coverage.hpp"
 
 namespace resampler {
@@ -11,7 +11,7 @@ bool proves_nothing(const Trial& passed);
 /// Tracks whether code that does no attention at all would have passed too.
 class Shortcuts {
  public:
-  void add(const Trial& passed);
+  void add(Planting& planting);
   /// What a lazy implementation could have done and passed all the same, or nothing.
   std::string blind_spot() const;
 
@@ -33,7 +33,7 @@ class Exposure {
  public:
   Exposure();
 
-  void add(const Trial& passed);
+  void add(Planting& planting);
 
   /// The mistakes that are not shown to fail in every form that these shapes have room for.
   std::vector<std::string> not_cleared(const Contract& contract) const;
@@ -44,7 +44,7 @@ class Exposure {
   enum State : char { kNoRoom, kNotPlanted, kPassed, kFailed };
 
   std::vector<std::vector<State>> forms_;  // By mistake and variant.
-  double work_done_ = 0;
+  double budget_ = 0, work_done_ = 0;
 };
 
 }  // namespace resampler

@@ -104,7 +104,7 @@ std::optional<double> octaves_by_worst_row(const Trial& trial, const Dial& dial)
   if (!is_large(trial) || Wiring(trial.arguments).scale == 0) return std::nullopt;
   const WorstRow row(trial);
   const auto loss = [&](double octaves) {
-    const double misfit = row.misfit(dial.wire(trial, dial.centre * std::exp2(octaves)));
+    const double misfit = row.misfit(row.attention(dial.wire(trial, dial.centre * std::exp2(octaves))));
     return std::isnan(misfit) ? HUGE_VAL : misfit;
   };
   const double octaves = valleys_of(loss, dial.farthest_octave, 1, 1)[0];

@@ -18,37 +18,66 @@ double to_two_digits(double x) {
   return std::ceil(x * units) / units;
 }
 
-bool fails_without(const Trial& passed, size_t count) {
+double planted(const Contract& contract, double mistaken, double right, double truth, double got) {
+  const double sum = (contract.is_rounded() ? truth : got) + kPlantedShare * (mistaken - right);
+  return contract.is_rounded() ? to_four_decimals(sum) : sum;
+}
+
+bool fails_without(Planting& planting, size_t count) {
+  const Trial& passed = planting.passed;
   const size_t feats = passed.shape.feats;
   const size_t keys = passed.shape.keys();
   // The ends of [feats; latents] and of [latents; feats].
   const std::array<size_t, 4> firsts{0, keys - count, std::min(feats, keys - count),
                                      feats - std::min(feats, count)};
   return std::ranges::all_of(firsts, [&](size_t first) {
-    return would_fail(passed, KeyRun{first, first + count}.dropped_from(passed.arguments));
+    return planting.would_fail(KeyRun{first, first + count}.dropped_from(passed.arguments));
   });
 }
 
 }  // namespace
 
-bool would_fail(const Trial& passed, const Wiring& mistake) {
-  const bool is_rounded = passed.contract.is_rounded();
+const RowSample& Planting::aim(const Matrix& interest) {
+  if (!sample_) right_ = sample_.emplace(passed, interest).attention(Wiring(passed.arguments));
+  return *sample_;
+}
+
+bool Planting::fails_in_sample(const Wiring& mistake, const Matrix& on_top_of) {
+  if (!can_sample(mistake)) return false;
+  const Expectation& expected = passed.expected;
+  const auto loudness = [](double value, double offset, double allowance) {
+    return std::abs(value - offset) / allowance;
+  };
+  const RowSample& sample =
+      sample_ ? *sample_
+              : aim(entrywise(loudness, expected.values, offset_of(passed.arguments), expected.allowance));
+  const auto as_row = [](const RowSample::Entries& entries) {
+    return copy_of({entries.data(), 1, entries.size()});
+  };
+  const Expectation few{as_row(sample.of(expected.values)), as_row(sample.of(expected.allowance)),
+                        expected.is_fair};
+  const Matrix output =
+      entrywise(std::bind_front(planted, passed.contract), as_row(sample.attention(mistake)), as_row(right_),
+                few.values, as_row(sample.of(on_top_of)));
+  return !judge(few, output, passed.contract).passed();
+}
+
+bool Planting::fails_as_a_whole(const Wiring& mistake) const {
   const auto plant = [&](double mistaken, double right, double truth, double got) {
-    if (mistake.finish) return mistake.finish(truth);
-    const double planted = (is_rounded ? truth : got) + kPlantedShare * (mistaken - right);
-    return is_rounded ? to_four_decimals(planted) : planted;
+    return mistake.finish ? mistake.finish(truth) : planted(passed.contract, mistaken, right, truth, got);
   };
   return !passed.accepts(entrywise(plant, passed.model.predict(mistake, Detail::kValues).values,
                                    passed.correct.values, passed.expected.values, passed.reply.output));
 }
 
-void Sensitivity::add(const Trial& passed) {
+void Sensitivity::add(Planting& planting) {
   constexpr double kMostWorkForABetterFigure = 1e8;  // Arbitrary.
-  if (!scale_error_ || work(passed.shape) <= kMostWorkForABetterFigure) try_scale(passed);
-  try_lost_keys(passed);
+  if (!scale_error_ || work(planting.passed.shape) <= kMostWorkForABetterFigure) try_scale(planting);
+  try_lost_keys(planting);
 }
 
-void Sensitivity::try_scale(const Trial& passed) {
+void Sensitivity::try_scale(Planting& planting) {
+  const Trial& passed = planting.passed;
   constexpr double kLargestError = 0.9;
   constexpr double kWorthwhileStep = 0.9;  // Arbitrary, like the tries below.
   const double of_interest = scale_error_.value_or(kLargestError) * kWorthwhileStep;
@@ -65,12 +94,13 @@ void Sensitivity::try_scale(const Trial& passed) {
       std::min(std::ranges::min(by_entry.cells()),
                passed.whole_output.least_scale_error(passed.reply.output, of_interest * kPlantedShare)) /
       kPlantedShare;
+  if (is_large(passed) && error < of_interest) planting.aim(entrywise(std::negate(), by_entry));
   for (int tries = 0; tries < 4 && error < of_interest; ++tries) {
     error = to_two_digits(error * (tries == 0 ? 1.05 : 1.3));
     const auto fails = [&](double factor) {
       Wiring wiring(passed.arguments);
       wiring.scale *= factor;
-      return would_fail(passed, wiring);
+      return planting.would_fail(wiring);
     };
     if (error >= scale_error_.value_or(1) || !fails(1 + error) || !fails(1 - error)) continue;
     scale_error_ = error;
@@ -78,14 +108,14 @@ void Sensitivity::try_scale(const Trial& passed) {
   }
 }
 
-void Sensitivity::try_lost_keys(const Trial& passed) {
-  const size_t keys = passed.shape.keys();
+void Sensitivity::try_lost_keys(Planting& planting) {
+  const size_t keys = planting.passed.shape.keys();
   if (keys < most_keys_) return;
   if (std::exchange(most_keys_, keys) < keys) lost_keys_.reset();
   // By doubling and then halving, between a count that passes and one that fails.
   size_t passes = 0;
   for (size_t count = lost_keys_.value_or(2) - 1; count > passes && count < keys;) {
-    if (fails_without(passed, count)) {
+    if (fails_without(planting, count)) {
       lost_keys_ = count;
     } else {
       passes = count;

@@ -1,6 +1,7 @@
 #include "judge/attention_noise.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "resampler/wide_vectors.hpp"
@@ -50,6 +51,29 @@ double total_noise(const Noise& noise, const HeadView& head, size_t row) {
   return swallowed + through_logs;
 }
 
+/// Keys that are added to a row's sums in one sweep, which spares most of the sums' loads and stores.
+struct SomeKeys {
+  static constexpr size_t kMost = 4;
+  std::array<const double*, kMost> values;
+  std::array<double, kMost> moves;
+};
+
+// Score errors share the query's error, so they are summed plainly.
+void add_moves(SomeKeys keys, std::span<const double> mean, double* __restrict sigma,
+               double* __restrict sample) {
+  const size_t last = mean.size() - 1;
+  std::array<double, SomeKeys::kMost> signed_moves{};
+  for (size_t i = 0; i < SomeKeys::kMost; ++i)
+    signed_moves[i] = std::copysign(keys.moves[i], keys.values[i][last] - mean[last]);
+  for (size_t col = 0; col < mean.size(); ++col) {
+    for (size_t i = 0; i < SomeKeys::kMost; ++i) {
+      const double offset = keys.values[i][col] - mean[col];
+      sigma[col] += keys.moves[i] * std::abs(offset);
+      sample[col] += signed_moves[i] * offset;
+    }
+  }
+}
+
 SoftmaxNoise moves_of_the_mean(const Noise& noise, const HeadView& head, const Matrix& output) {
   const size_t width = output.cols();
   std::vector<double> least(width, HUGE_VAL);
@@ -68,18 +92,15 @@ SoftmaxNoise moves_of_the_mean(const Noise& noise, const HeadView& head, const M
     const auto sigma = result.sigma.row(row);
     const auto sample = result.sample.row(row);
     double all_moves = 0;
-    for (size_t key = 0; key < moves.size(); ++key) {
-      // Score errors share the query's error, so they are summed plainly.
-      const double* value = head.values.row(key).data();
-      const double move = moves[key];
-      if (move == 0) continue;
-      const double signed_move = std::copysign(move, value[width - 1] - mean[width - 1]);
-      for (size_t col = 0; col < width; ++col) {
-        const double offset = value[col] - mean[col];
-        sigma[col] += move * std::abs(offset);
-        sample[col] += signed_move * offset;
+    for (size_t key = 0; key < moves.size();) {
+      SomeKeys some{};
+      some.values.fill(mean.data());  // Those that stay so add nothing.
+      for (size_t count = 0; count < SomeKeys::kMost && key < moves.size(); ++key) {
+        if (moves[key] == 0) continue;
+        some.values[count] = head.values.row(key).data();
+        all_moves += some.moves[count++] = moves[key];
       }
-      all_moves += move;
+      add_moves(some, mean, sigma.data(), sample.data());
     }
     const double common = total_noise(noise, head, row) + (head.is_softmax ? 0 : all_moves);
     for (size_t col = 0; col < width; ++col) {

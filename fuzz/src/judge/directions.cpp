@@ -8,55 +8,71 @@
 namespace resampler {
 namespace {
 
-/// For each key j, with D_j the output's move when it is lost: <errors, D_j>, and roughly <D_j, D_j>.
+/// For each key j, with D_j the output's move when it is lost: <errors, D_j>, and roughly <D_j, D_j>. Heads x
+/// keys.
 struct KeyEvidence {
-  std::vector<double> agreement, squared_length;
-  std::vector<double> score_size;  ///< Times squared_length.
+  Matrix agreement, squared_length;
+  Matrix score_size;  ///< Times squared_length.
 };
 
 // Losing key j moves a head's output o by about p_j (o - v_j). The errors are taken back through Wo, so that
 // all the keys are weighed in one product.
 KeyEvidence weigh_keys(const Model& model, const Matrix& errors, const Matrix& weights) {
   const Shape shape = model.arguments().shape();
+  const size_t width = shape.head_width;
   const Matrix& wo = model.arguments().wo;
-  const Matrix pull = matrix_product(wo, transposed(entrywise(std::multiplies(), errors, weights)));
-  const Matrix head_weights = matrix_product(entrywise(std::multiplies(), wo, wo), transposed(weights));
-  const std::vector<double> zeros(shape.keys());
+  const Matrix pull =
+      dot_products(Operand::of(entrywise(std::multiplies(), errors, weights)), Operand::of(wo));
+  Matrix mean_squares(shape.heads, shape.width);
+  for (size_t k = 0; k < wo.rows(); ++k) {
+    const auto sums = mean_squares.row(k / width);
+    for (size_t col = 0; col < sums.size(); ++col) sums[col] += square(wo(k, col));
+  }
+  for (double& x : mean_squares.cells()) x /= real(width);
+  const Matrix head_weights = dot_products(Operand::of(weights), Operand::of(mean_squares));
+  const Matrix zeros(shape.heads, shape.keys());
   KeyEvidence evidence{zeros, zeros, zeros};
   model.visit_heads([&](const HeadBlock& block) {
     const size_t rows = block.output.rows();
-    const size_t width = shape.head_width;
-    const auto of_block = [&](const Matrix& m) {
-      return tabulate(width, rows,
-                      [&](size_t col, size_t i) { return m(block.head * width + col, block.first_row + i); });
-    };
-    const Matrix own_pull = of_block(pull);
-    const Matrix own_weights = of_block(head_weights);
-    const Matrix along_values = matrix_product(block.values, own_pull);
-    std::vector<double> along_output(rows);
-    std::vector<double> mean_weight(rows);
+    const size_t keys = block.keys.size();
+    const Operand own_pull =
+        Operand::of(pull).take_rows(block.first_row, rows).take_depth(block.head * width, width);
+    const Matrix along_values = dot_products(own_pull, Operand::of(block.values));
     std::vector<double> centre(width);
+    std::vector<double> agreement(keys);
+    std::vector<double> squares(keys);
+    std::vector<double> sizes(keys);
     for (size_t i = 0; i < rows; ++i) {
+      double along_output = 0;
       for (size_t col = 0; col < width; ++col) {
-        along_output[i] += own_pull(col, i) * block.output(i, col);
-        mean_weight[i] += own_weights(col, i) / real(width);
+        along_output += own_pull(i, col) * block.output(i, col);
         centre[col] += block.output(i, col) / real(rows);
       }
-    }
-    for (size_t key = 0; key < block.keys.size(); ++key) {
-      const size_t place = block.keys[key];
-      double spread = 0;
-      for (size_t col = 0; col < width; ++col) spread += std::pow(block.values(key, col) - centre[col], 2);
-      for (size_t i = 0; i < rows; ++i) {
+      const double head_weight = head_weights(block.first_row + i, block.head);
+      for (size_t key = 0; key < keys; ++key) {
         const double p = block.weights(i, key);
-        evidence.agreement[place] += p * (along_output[i] - along_values(key, i));
-        const double squared_length = p * p * mean_weight[i] * spread;
-        evidence.squared_length[place] += squared_length;
-        evidence.score_size[place] += squared_length * std::abs(block.scores(i, key));
+        agreement[key] += p * (along_output - along_values(i, key));
+        squares[key] += p * p * head_weight;
+        sizes[key] += p * p * head_weight * std::abs(block.scores(i, key));
       }
+    }
+    for (size_t key = 0; key < keys; ++key) {
+      const double spread =
+          std::transform_reduce(centre.begin(), centre.end(), block.values.row(key).begin(), 0.0, std::plus(),
+                                [](double mean, double value) { return square(value - mean); });
+      evidence.agreement(block.head, block.keys[key]) += agreement[key];
+      evidence.squared_length(block.head, block.keys[key]) += squares[key] * spread;
+      evidence.score_size(block.head, block.keys[key]) += sizes[key] * spread;
     }
   });
   return evidence;
+}
+
+std::vector<double> over_heads(const Matrix& by_head) {
+  std::vector<double> sums(by_head.cols());
+  for (size_t head = 0; head < by_head.rows(); ++head)
+    std::ranges::transform(sums, by_head.row(head), sums.begin(), std::plus());
+  return sums;
 }
 
 }  // namespace
@@ -67,14 +83,15 @@ ScaleSlope scale_slope(const Model& model) {
   const Shape shape = model.arguments().shape();
   Matrix heads(shape.rows(), shape.inner());
   Matrix mimicry(shape.rows(), shape.heads);
-  double free_weights = 0;
+  std::vector<double> free_weights(shape.heads);
   model.visit_heads([&](const HeadBlock& block) {
     Matrix moves = block.weights;
     for (size_t i = 0; i < moves.rows(); ++i) {
       const auto scores = block.scores.row(i);
-      const double mean = std::inner_product(scores.begin(), scores.end(), moves.row(i).begin(), 0.0);
+      const double mean = std::transform_reduce(scores.begin(), scores.end(), moves.row(i).begin(), 0.0);
       const auto weights = block.weights.row(i);
-      free_weights += 1 / std::inner_product(weights.begin(), weights.end(), weights.begin(), 0.0) - 1;
+      free_weights[block.head] +=
+          1 / std::transform_reduce(weights.begin(), weights.end(), weights.begin(), 0.0) - 1;
       double worst = 0;
       double variance = 0;
       for (size_t key = 0; key < scores.size(); ++key) {
@@ -86,11 +103,14 @@ ScaleSlope scale_slope(const Model& model) {
     }
     paste(matrix_product(moves, block.values), heads, block.first_row, block.head * shape.head_width);
   });
+  ScaleSlope slope{
+      matrix_product(heads, model.arguments().wo), {}, std::reduce(free_weights.begin(), free_weights.end())};
+  if (!model.noise().is_narrow()) return slope;
   const Matrix mimicked = tabulate(heads.rows(), heads.cols(), [&](size_t i, size_t col) {
     return heads(i, col) * mimicry(i, col / shape.head_width);
   });
-  return {matrix_product(heads, model.arguments().wo), matrix_product(mimicked, model.arguments().wo),
-          free_weights};
+  slope.mimicked = matrix_product(mimicked, model.arguments().wo);
+  return slope;
 }
 
 Wiring KeyRun::dropped_from(const Problem& problem) const {
@@ -101,15 +121,17 @@ Wiring KeyRun::dropped_from(const Problem& problem) const {
 
 KeyRun likeliest_lost_keys(const Model& model, const Matrix& errors, const Matrix& weights) {
   const KeyEvidence evidence = weigh_keys(model, errors, weights);
+  const std::vector<double> agreement = over_heads(evidence.agreement);
+  const std::vector<double> squared_length = over_heads(evidence.squared_length);
   // Supposing key j lost lowers the squared error by 2 <errors, D_j> - <D_j, D_j>. The run with the largest
   // sum of those is Kadane's.
   KeyRun best;
   KeyRun current;
   double best_gain = 0;
   double gain = 0;
-  for (size_t key = 0; key < evidence.agreement.size(); ++key) {
+  for (size_t key = 0; key < agreement.size(); ++key) {
     if (gain <= 0) current.first = key;
-    gain = std::max(gain, 0.0) + 2 * evidence.agreement[key] - evidence.squared_length[key];
+    gain = std::max(gain, 0.0) + 2 * agreement[key] - squared_length[key];
     current.end = key + 1;
     if (gain <= best_gain) continue;
     best_gain = gain;
@@ -123,7 +145,7 @@ KeyRun likeliest_lost_keys(const Model& model, const Matrix& errors, const Matri
   const auto over_run = [&](const std::vector<double>& xs) {
     return std::accumulate(&xs[best.first], &xs[best.end - 1] + 1, 0.0);
   };
-  best.score_size = over_run(evidence.score_size) / over_run(evidence.squared_length);
+  best.score_size = over_run(over_heads(evidence.score_size)) / over_run(squared_length);
   return best;
 }
 

@@ -8,7 +8,7 @@ namespace resampler {
 struct ScaleSlope {
   Matrix direction;  ///< The derivative of the output by the logarithm of the scale.
   /// The same, with each head's share times the scale error that its scores can mimic if each is off by its
-  /// own size. That is large where the scores lie close together and far from 0.
+  /// own size. That is large where the scores lie close together and far from 0. Only in a narrow type.
   Matrix mimicked;
   /// How many attention weights can err apart from each other: a row that k keys share evenly has k - 1.
   double free_weights = 0;

@@ -5,14 +5,8 @@
 
 #include "judge/attention_noise.hpp"
 #include "resampler/execution.hpp"
-#include "resampler/fast.hpp"
 
 namespace resampler {
-
-void softmax(std::span<double> row, double least_shift, double epsilon) {
-  const double total = epsilon + exponentiate(row, std::max(least_shift, std::ranges::max(row)));
-  for (double& x : row) x /= total;
-}
 
 Matrix offset_of(const Problem& problem, const std::function<double(double)>& convert) {
   return tabulate(problem.shape().rows(), problem.shape().width, [&](size_t i, size_t j) {
@@ -31,12 +25,23 @@ class Model::Run : public RowAlgebra {
         known_(model.items_[index]),
         shape_(item_.shape()),
         first_row_(index * shape_.latents),
+        end_latent_(shape_.latents),
         visit_(std::move(visit)) {
     largest = known_.largest;
     std::ranges::partition_copy(wiring.keys, std::back_inserter(keys_), std::back_inserter(hidden_),
                                 [&](size_t key) { return item_.is_visible(key); });
   }
 
+  void keep_to(size_t latent) {
+    first_latent_ = latent;
+    end_latent_ = latent + 1;
+  }
+
+  /// One head's columns of K or V, with a row for each key.
+  struct Head {
+    NoisyFactor rows;
+    Noisy copy = {};  ///< What `rows` refers to, unless they could stay where they are.
+  };
   /// Some rows of one head.
   struct Queries {
     Noisy rows;
@@ -54,14 +59,12 @@ class Model::Run : public RowAlgebra {
 
   template <class F>
   Noisy by_head(const Projections<Noisy>& qkv, F attend) {
-    // Most wirings leave K and V as they are, and at model shapes copying them would take most of the time.
-    const bool as_they_are = !wiring_.split && (wiring_.stored_stages & kProjections) == 0 &&
-                             keys_ == index_range(0, shape_.keys());
     const Noisy q = arranged(qkv.q, index_range(0, shape_.latents));
-    const Noisy arranged_k = as_they_are ? Noisy() : arranged(qkv.k, keys_);
-    const Noisy arranged_v = as_they_are ? Noisy() : arranged(qkv.v, keys_);
-    const Noisy& k = as_they_are ? qkv.k : arranged_k;
-    const Noisy& v = as_they_are ? qkv.v : arranged_v;
+    // A split mixes the heads' columns. Otherwise each head is arranged by itself, in the cache.
+    const Noisy split_k = wiring_.split ? arranged(qkv.k, keys_) : Noisy();
+    const Noisy split_v = wiring_.split ? arranged(qkv.v, keys_) : Noisy();
+    const Noisy& k = wiring_.split ? split_k : qkv.k;
+    const Noisy& v = wiring_.split ? split_v : qkv.v;
     note_size(q.value, std::max(1.0, std::abs(wiring_.scale)));
     for (const Noisy* projection : {&qkv.k, &qkv.v}) note_size(projection->value);
     const Matrix blank(shape_.latents, shape_.inner());
@@ -70,24 +73,25 @@ class Model::Run : public RowAlgebra {
     if (keys_.empty()) return heads;
     if (wiring_.softmax) mistaken_weights_ = mistaken_weights(q, k);
     // Code computes the hidden keys' scores too, and they can overflow.
-    const Noisy hidden{noisy_ ? take_rows(qkv.k.value, hidden_) : Matrix(0, shape_.key_inner())};
+    const Matrix hidden = noisy_ ? take_rows(qkv.k.value, hidden_) : Matrix();
     // Arbitrary: a block stays in the cache, yet has rows enough to pay for its passes over K and V.
     const size_t rows_at_once = std::max<size_t>(48, (1 << 16) / wiring_.keys.size());
     std::vector<double> shrinkages(shape_.heads);
     const auto attend_in_head = [&](size_t head, size_t /*worker*/) {
-      const Noisy queries = head_of(q, head);
-      const Noisy keys = transposed_head_of(k, shape_.key_head(head));
-      const Noisy values = head_of(v, shape_.key_head(head));
-      const Matrix hidden_keys = transposed_head_of(hidden, shape_.key_head(head)).value;
+      const Noisy queries = queries_of(q, head);
+      const Head keys = head_of(k, head, false);
+      const Head values = head_of(v, head, noisy_ || visit_);
       const Matrix centring =
-          noisy_ ? noise_of_centring(queries.value, keys.value) : Matrix(shape_.latents, 1);
-      for (size_t first = 0; first < shape_.latents; first += rows_at_once) {
+          noisy_ ? noise_of_centring(queries.value, keys.rows.value) : Matrix(shape_.latents, 1);
+      for (size_t first = first_latent_; first < end_latent_; first += rows_at_once) {
         checkpoint();
-        const auto rows = index_range(first, std::min(shape_.latents, first + rows_at_once));
+        const auto rows = index_range(first, std::min(end_latent_, first + rows_at_once));
         const Queries some{queries.rearranged([&](const Matrix& m) { return take_rows(m, rows); }), head,
                            first, take_rows(centring, rows)};
-        if (hidden_keys.cols() > 0)
-          note_size(matrix_product(some.rows.value, hidden_keys), std::max(1.0, std::abs(wiring_.scale)));
+        if (hidden.rows() > 0) {
+          note_size(dot_products(Operand::of(some.rows.value), columns_for(head, hidden)),
+                    std::max(1.0, std::abs(wiring_.scale)));
+        }
         const Noisy mean = attend(some, keys, values);
         paste(mean.value, heads.value, first, head * shape_.head_width);
         paste(mean.sigma, heads.sigma, first, head * shape_.head_width);
@@ -97,13 +101,13 @@ class Model::Run : public RowAlgebra {
     constexpr size_t kCostOfAKey = 20;  // Arbitrary: of copying a head's entries, as so many more latents.
     constexpr size_t kMostThreads = 8;  // Each copies a head of K and V.
     const size_t threads = threads_for(real((shape_.latents + kCostOfAKey) * keys_.size() * shape_.inner()));
-    parallel_for(shape_.heads, visit_ ? 1 : std::min(kMostThreads, threads), attend_in_head);
+    parallel_for(shape_.heads, std::min(kMostThreads, threads), attend_in_head);
     heads.shrinkage = std::ranges::max(shrinkages);
     return heads;
   }
 
-  Scores scores(const Queries& queries, const Noisy& transposed_keys) {
-    Noisy result = product(queries.rows, transposed_keys);
+  Scores scores(const Queries& queries, const Head& keys) {
+    Noisy result = product(queries.rows, keys.rows);
     note_size(result.value, std::max(1.0, std::abs(wiring_.scale)));
     for (double& x : result.value.cells()) x *= wiring_.scale;
     store(kScores, result.value);
@@ -128,15 +132,16 @@ class Model::Run : public RowAlgebra {
     return {std::move(scores), std::move(p)};
   }
 
-  Noisy mix(const Weights& weights, const Noisy& values) {
+  Noisy mix(const Weights& weights, const Head& head) {
+    const Matrix& values = head.copy.value;
     const Queries& of = weights.scores.of;
     const Noisy& scores = weights.scores.scaled;
     const Matrix& p = weights.p.value;
-    Noisy mean =
-        product(weights.p, values, noisy_ ? size_of_mixed_context(p, shape_.key_head(of.head)) : Matrix());
-    if (visit_) visit_({of.head, first_row_ + of.first, keys_, scores.value, p, values.value, mean.value});
+    Noisy mean = product(weights.p, head.rows.transposed(),
+                         noisy_ ? size_of_mixed_context(p, shape_.key_head(of.head)) : Matrix());
+    if (visit_) visit_({of.head, first_row_ + of.first, keys_, scores.value, p, values, mean.value});
     if (!noisy_) return mean;
-    const SoftmaxNoise moved = softmax_noise(noise_, {scores, p, values.value, !wiring_.softmax}, mean.value);
+    const SoftmaxNoise moved = softmax_noise(noise_, {scores, p, values, !wiring_.softmax}, mean.value);
     mean.sigma =
         entrywise([](double a, double b) { return std::sqrt(a * a + b * b); }, mean.sigma, moved.sigma);
     paste(moved.sample, sample_, of.first, of.head * shape_.head_width);
@@ -197,23 +202,8 @@ class Model::Run : public RowAlgebra {
     return sizes;
   }
 
-  Noisy product(const Noisy& a, const Noisy& b, const Matrix& start = {}) const {
-    return noisy_ ? noise_.product(a, b.value, b.sigma, b.shrinkage, start)
-                  : Noisy{matrix_product(a.value, b.value)};
-  }
-
-  /// Rows of Q, K or V as the wiring sees them.
-  Noisy arranged(const Noisy& projection, std::span<const size_t> rows) const {
-    const auto pick = [&](const Matrix& from) {
-      Matrix picked(rows.size(), from.cols());
-      for (size_t i = 0; i < rows.size(); ++i) {
-        if (rows[i] < from.rows()) std::ranges::copy(from.row(rows[i]), picked.row(i).begin());
-      }
-      return wiring_.split ? wiring_.split(picked) : picked;
-    };
-    Noisy result = noisy_ ? projection.rearranged(pick) : Noisy{pick(projection.value)};
-    store(kProjections, result.value);
-    return result;
+  Noisy product(const Noisy& a, const NoisyFactor& b, const Matrix& start = {}) const {
+    return noisy_ ? noise_.product(a, b, start) : Noisy{dot_products(Operand::of(a.value), b.value)};
   }
 
   template <class F>
@@ -221,43 +211,77 @@ class Model::Run : public RowAlgebra {
     return noisy_ ? whole.rearranged(part) : Noisy{part(whole.value)};
   }
 
-  Noisy head_of(const Noisy& whole, size_t head) const {
-    return cut(whole,
+  /// A row past the end is zeros.
+  static Matrix gathered(const Operand& from, std::span<const size_t> rows) {
+    Matrix picked = Matrix::unset(rows.size(), from.depth);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      if (rows[i] < from.rows) {
+        std::copy_n(from.take_rows(rows[i], 1).data, from.depth, picked.row(i).begin());
+      } else {
+        std::ranges::fill(picked.row(i), 0);
+      }
+    }
+    return picked;
+  }
+
+  /// Rows of Q, K or V as the wiring sees them.
+  Noisy arranged(const Noisy& projection, std::span<const size_t> rows) const {
+    Noisy result = cut(projection, [&](const Matrix& from) {
+      Matrix picked = gathered(Operand::of(from), rows);
+      return wiring_.split ? wiring_.split(picked) : std::move(picked);
+    });
+    store(kProjections, result.value);
+    return result;
+  }
+
+  Noisy queries_of(const Noisy& q, size_t head) const {
+    return cut(q,
                [&](const Matrix& m) { return column_range(m, head * shape_.head_width, shape_.head_width); });
   }
 
-  Noisy transposed_head_of(const Noisy& whole, size_t head) const {
-    return cut(whole, [&](const Matrix& m) {
-      constexpr size_t kRowsAtOnce = 8;  // Fills a cache line of the result at each step.
-      Matrix part(shape_.head_width, m.rows());
-      for (size_t first = 0; first < m.rows(); first += kRowsAtOnce) {
-        for (size_t col = 0; col < part.rows(); ++col) {
-          for (size_t row = first; row < std::min(m.rows(), first + kRowsAtOnce); ++row)
-            part(col, row) = m(row, head * shape_.head_width + col);
-        }
-      }
-      return part;
-    });
+  Operand columns_for(size_t head, const Matrix& k_or_v) const {
+    return Operand::of(k_or_v).take_depth(shape_.key_head(head) * shape_.head_width, shape_.head_width);
+  }
+
+  /// Most wirings leave K and V as they are, and at model shapes copying them would take most of the time.
+  Head head_of(const Noisy& whole, size_t head, bool needs_a_copy) const {
+    const bool is_stored = !wiring_.split && (wiring_.stored_stages & kProjections) != 0;
+    const std::vector<size_t> split_rows = index_range(0, wiring_.split ? keys_.size() : 0);
+    const std::span<const size_t> rows = wiring_.split ? split_rows : keys_;
+    const auto is_gap = [](size_t row, size_t next) { return next != row + 1; };
+    const auto factor = [&](const Noisy& from, auto part) {
+      return NoisyFactor{part(from.value), noisy_ ? part(from.sigma) : Operand(), from.shrinkage};
+    };
+    if (!needs_a_copy && !is_stored && rows.back() < whole.value.rows() &&
+        std::ranges::adjacent_find(rows, is_gap) == rows.end()) {
+      return {factor(whole,
+                     [&](const Matrix& m) { return columns_for(head, m).take_rows(rows[0], rows.size()); })};
+    }
+    Noisy copy = cut(whole, [&](const Matrix& m) { return gathered(columns_for(head, m), rows); });
+    if (is_stored) store(kProjections, copy.value);
+    return {factor(copy, Operand::of), std::move(copy)};
   }
 
   /// The keys' mean may be taken off first, in the accumulator's type. A score then errs as the mean key's
   /// does.
-  Matrix noise_of_centring(const Matrix& queries, const Matrix& transposed_keys) const {
-    const Matrix mean = tabulate(transposed_keys.rows(), 1, [&](size_t col, size_t) {
-      const auto keys = transposed_keys.row(col);
-      return std::reduce(keys.begin(), keys.end()) / real(keys.size());
-    });
+  Matrix noise_of_centring(const Matrix& queries, const Operand& keys) const {
+    Matrix mean(1, keys.depth);
+    for (size_t key = 0; key < keys.rows; ++key) {
+      std::ranges::transform(mean.cells(), std::span(keys.take_rows(key, 1).data, keys.depth),
+                             mean.cells().begin(), std::plus());
+    }
+    for (double& x : mean.cells()) x /= real(keys.rows);
     const Noise accumulator(std::min(noise_.dtype, Dtype::kFloat32));
-    return accumulator.product({queries}, mean, {}, 0, {}).sigma;
+    const Matrix no_noise(1, keys.depth);
+    return accumulator.product({queries}, {Operand::of(mean), Operand::of(no_noise)}).sigma;
   }
 
   /// A mistaken softmax may mix rows and heads, so it sees all the scores at once.
   Matrix mistaken_weights(const Noisy& q, const Noisy& k) {
     Matrix all(shape_.heads * shape_.latents, keys_.size());
     for (size_t head = 0; head < shape_.heads; ++head) {
-      const Queries queries{head_of(q, head), head, 0, Matrix(shape_.latents, 1)};
-      paste(scores(queries, transposed_head_of(k, shape_.key_head(head))).scaled.value, all,
-            head * shape_.latents, 0);
+      const Queries queries{queries_of(q, head), head, 0, Matrix(shape_.latents, 1)};
+      paste(scores(queries, head_of(k, head, false)).scaled.value, all, head * shape_.latents, 0);
     }
     return wiring_.softmax(all);
   }
@@ -265,6 +289,7 @@ class Model::Run : public RowAlgebra {
   const Item& known_;
   const Shape& shape_;
   size_t first_row_;
+  size_t first_latent_ = 0, end_latent_;
   Visit visit_;
   std::vector<size_t> keys_, hidden_;  // The wiring's, by the mask.
   Matrix mistaken_weights_;
@@ -289,10 +314,12 @@ Model::Model(const Case& arguments, Dtype dtype, Detail most_detail, const Wirin
   }
 }
 
-void Model::visit_heads(const Visit& visit) const {
+void Model::visit_heads(const Visit& visit, std::optional<size_t> only_row) const {
   const Wiring right(arguments_);
   for (size_t index = 0; index < items_.size(); ++index) {
+    if (only_row && *only_row / right.shape.latents != index) continue;
     Run run(*this, index, right, Detail::kValues, visit);
+    if (only_row) run.keep_to(*only_row % right.shape.latents);
     attention_heads(run, items_[index].qkv);
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "judge/rows.hpp"
+#include "resampler/fast.hpp"
 #include "resampler/judge.hpp"
 
 namespace resampler {
@@ -30,8 +31,9 @@ class Model {
   const Case& arguments() const { return arguments_; }
   const Noise& noise() const { return noise_; }
   Prediction predict(const Wiring& wiring, Detail detail) const;
-  /// Shows the attention of the right wiring, block by block.
-  void visit_heads(const Visit& visit) const;
+  /// Shows the attention of the right wiring, block by block, for one row of the output or for all. Different
+  /// heads may be shown at once.
+  void visit_heads(const Visit& visit, std::optional<size_t> only_row = std::nullopt) const;
   /// The share by which truncation can shrink the scores.
   double score_shrinkage() const;
 
@@ -57,9 +59,6 @@ class Model {
 
 /// The output without any attention: the residual and bo, each through `convert` if there is one.
 Matrix offset_of(const Problem& problem, const std::function<double(double)>& convert = {});
-
-/// Turns scores into weights.
-void softmax(std::span<double> row, double least_shift = -HUGE_VAL, double epsilon = 0);
 
 /// Whether correct code can be expected to get this case right.
 bool is_fair_case(const Case& arguments, const Contract& contract);

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <mutex>
+#include <optional>
 
-#include "resampler/fast.hpp"
+#include "resampler/execution.hpp"
 #include "resampler/wide_vectors.hpp"
 
 namespace resampler {
@@ -14,36 +16,50 @@ namespace {
 /// whose logarithm is evenly spread.
 constexpr double kMeanTruncation = 0.72;
 
-/// A factor's squares, and how many of each row's and each column's entries are not zero. Adding a zero
-/// rounds nothing.
-struct Squares {
-  explicit Squares(MatrixView m) : entries(copy_of(m)), in_row(m.rows()), in_col(m.cols()) {
-    for (size_t i = 0; i < m.rows(); ++i) {
-      const auto row = entries.row(i);
-      for (size_t j = 0; j < row.size(); ++j) {
-        in_col[j] += row[j] != 0 ? 1 : 0;
-        row[j] *= row[j];
-      }
-      in_row[i] = real(row.size()) - static_cast<double>(std::ranges::count(m.row(i), 0.0));
+void write_squares(std::span<const double> from, std::span<double> to) {
+  std::ranges::transform(from, to.begin(), [](double x) { return x * x; });
+}
+
+Matrix squared(MatrixView m) {
+  Matrix squares = Matrix::unset(m.rows(), m.cols());
+  write_squares(m.cells(), squares.cells());
+  return squares;
+}
+
+/// How many entries of each row are not zero. Adding a zero rounds nothing.
+std::vector<double> counts_by_row(MatrixView m) {
+  return collect(index_range(0, m.rows()), [&](size_t i) {
+    return real(m.cols()) - static_cast<double>(std::ranges::count(m.row(i), 0.0));
+  });
+}
+
+/// Some columns of the second factor, in each form that the noise needs.
+struct Columns {
+  Columns(const Noise& noise, const NoisyFactor& b, const ProductPart& part)
+      : value(part.pack(b.value)), squares(value.rewritten(write_squares)), counts(value.counts()) {
+    if (b.sigma.data != nullptr) {
+      sigma = part.pack(b.sigma);
+    } else if (const Matrix error =
+                   noise.conversion_error({value.entries().data(), 1, value.entries().size()});
+               error.rows() > 0) {
+      sigma = value.rewritten([&](auto /*from*/, auto to) { std::ranges::copy(error.cells(), to.begin()); });
     }
+    if (sigma) variance = sigma->rewritten(write_squares);
   }
 
-  Matrix entries;
-  std::vector<double> in_row, in_col;
+  PackedFactor value, squares;
+  std::vector<double> counts;
+  std::optional<PackedFactor> sigma, variance;
 };
-
-Matrix squared(Matrix m) {
-  for (double& x : m.cells()) x *= x;
-  return m;
-}
 
 /// A long sum can swell and then cancel, as over a ramp, so it is followed by quarters.
 struct Course {
-  Course(const Matrix& a, MatrixView b)
-      : sum(a.rows(), b.cols()), peak(a.rows(), b.cols()), parts_squared(a.rows(), b.cols()) {
-    const size_t parts = a.cols() > 8 ? 4 : 1;
+  Course(const Operand& a, const Columns& b)
+      : sum(a.rows, b.counts.size()), peak(sum.rows(), sum.cols()), parts_squared(sum.rows(), sum.cols()) {
+    const size_t parts = a.depth > 8 ? 4 : 1;
     for (size_t part = 0; part < parts; ++part) {
-      const Matrix terms = partial_product(a, b, a.cols() * part / parts, a.cols() * (part + 1) / parts);
+      const size_t first = a.depth * part / parts;
+      const Matrix terms = b.value.times(a.take_depth(first, a.depth * (part + 1) / parts - first), first);
       for (size_t i = 0; i < sum.cells().size(); ++i) {
         sum.cells()[i] += terms.cells()[i];
         peak.cells()[i] = std::max(peak.cells()[i], std::abs(sum.cells()[i]));
@@ -57,19 +73,20 @@ struct Course {
   Matrix parts_squared;  ///< The sum of the quarters' squares.
 };
 
-/// What a product's own roundings add. `noise` is a copy, so that the compiler can keep it in registers.
-Matrix own_variance(Noise noise, const Squares& a, const Squares& b, const Course& course,
-                    const Matrix& start, double operand_shrinkage) {
-  Matrix variance = matrix_product(a.entries, b.entries);
+/// What a product's own roundings add, from the sums of its terms' squares. `noise` is a copy, so that the
+/// compiler can keep it in registers.
+Matrix own_variance(Noise noise, Matrix variance, std::span<const double> in_row,
+                    std::span<const double> in_col, const Course& course, const Operand& start,
+                    double operand_shrinkage) {
   const std::vector<double> zeros(variance.cols());
   // Rounding errs one way only on equal terms, which peak^2 / squares counts. Truncation always does.
   const double least_one_way = noise.dtype == Dtype::kFloat64 ? 0 : HUGE_VAL;
   for (size_t i = 0; i < variance.rows(); ++i) {
-    const std::span<const double> starts = start.cells().empty() ? zeros : start.row(i);
+    const double* const starts = start.data == nullptr ? zeros.data() : start.take_rows(i, 1).data;
     const auto row = variance.row(i);
-    const double terms_in_row = a.in_row[i];
+    const double terms_in_row = in_row[i];
     for (size_t j = 0; j < row.size(); ++j) {
-      const double terms = std::min(terms_in_row, b.in_col[j]);
+      const double terms = std::min(terms_in_row, in_col[j]);
       const double squares = row[j];
       const double peak = course.peak(i, j);
       const double running = peak + std::abs(starts[j]);
@@ -128,29 +145,47 @@ double Noise::shrinkage_of_product(double terms) const {
   return kMeanTruncation * (operands + terms * sum_unit / 2);  // On its way a sum has half its final size.
 }
 
-Noisy Noise::product(const Noisy& a, MatrixView b, const Matrix& b_sigma, double b_shrinkage,
-                     const Matrix& start) const {
-  return with_wide_vectors([&]() -> Noisy {
-    const Squares a_squares(a.value);
-    const Squares b_squares(b);
-    Course course(a.value, b);
-    const double operand_shrinkage = a.shrinkage + b_shrinkage + shrinkage_of_product(0);
-    Matrix variance = own_variance(*this, a_squares, b_squares, course, start, operand_shrinkage);
-    if (!a.is_exact()) {
-      add_inherited(variance, matrix_product(squared(a.sigma), b_squares.entries),
-                    matrix_product(a.sigma, b));
-    }
-    if (!b_sigma.cells().empty()) {
-      add_inherited(variance, matrix_product(a_squares.entries, squared(b_sigma)),
-                    matrix_product(a.value, b_sigma));
-    }
-    for (double& x : variance.cells()) x = std::sqrt(x);
-    const double most_terms = variance.cells().empty() ? 0
-                                                       : std::min(std::ranges::max(a_squares.in_row),
-                                                                  std::ranges::max(b_squares.in_col));
-    return {std::move(course.sum), std::move(variance),
-            a.shrinkage + b_shrinkage + shrinkage_of_product(most_terms)};
-  });
+Noisy Noise::product(const Noisy& a, const NoisyFactor& b, const Matrix& start) const {
+  const size_t rows = a.value.rows();
+  Noisy result{Matrix::unset(rows, b.value.rows), Matrix::unset(rows, b.value.rows)};
+  const double operand_shrinkage = a.shrinkage + b.shrinkage + shrinkage_of_product(0);
+  std::mutex counting;
+  double most_terms = 0;
+  const auto multiply_part = [&](const ProductPart& part) {
+    const Columns columns(*this, b, part);
+    part.for_each_tile([&](size_t first, size_t count) {
+      checkpoint();
+      const MatrixView values = MatrixView(a.value).some_rows(first, count);
+      const Matrix squares = squared(values);
+      const std::vector<double> counts = counts_by_row(values);
+      const Course course(Operand::of(values), columns);
+      const Operand starts =
+          start.rows() == 0
+              ? Operand()
+              : Operand::of(start).take_rows(first, count).take_depth(part.first_col, part.cols);
+      Matrix variance = own_variance(*this, columns.squares.times(Operand::of(squares)), counts,
+                                     columns.counts, course, starts, operand_shrinkage);
+      if (!a.is_exact()) {
+        const MatrixView sigma = MatrixView(a.sigma).some_rows(first, count);
+        add_inherited(variance, columns.squares.times(Operand::of(squared(sigma))),
+                      columns.value.times(Operand::of(sigma)));
+      }
+      if (columns.sigma && columns.variance) {
+        add_inherited(variance, columns.variance->times(Operand::of(squares)),
+                      columns.sigma->times(Operand::of(values)));
+      }
+      for (double& x : variance.cells()) x = std::sqrt(x);
+      paste(course.sum, result.value, first, part.first_col);
+      paste(variance, result.sigma, first, part.first_col);
+      const std::scoped_lock lock(counting);
+      most_terms = std::max(most_terms, std::min(std::ranges::max(counts), std::ranges::max(columns.counts)));
+    });
+  };
+  constexpr double kPasses = 4;  // Roughly.
+  for_each_part(rows, b.value, b.sigma.data == nullptr && is_sparse(b.value), kPasses,
+                [&](const ProductPart& part) { with_wide_vectors([&] { multiply_part(part); }); });
+  result.shrinkage = a.shrinkage + b.shrinkage + shrinkage_of_product(most_terms);
+  return result;
 }
 
 double truncated_to(Dtype dtype, double value) {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "resampler/dtype.hpp"
+#include "resampler/product.hpp"
 
 namespace resampler {
 
@@ -32,6 +33,15 @@ struct Noisy {
   }
 };
 
+/// The second factor of a product, where it lies, with a row for each column of the result.
+struct NoisyFactor {
+  Operand value;
+  Operand sigma = {};  ///< Without one it is an input, whose only error is that of converting it to the type.
+  double shrinkage = 0;
+
+  NoisyFactor transposed() const { return {value.transposed(), sigma.transposed(), shrinkage}; }
+};
+
 /// How rounding errors arise and spread when results are stored in a type and summed in float32 or wider.
 /// This is a policy, tested on real implementations; it is not the proven bound.
 struct Noise {
@@ -40,10 +50,9 @@ struct Noise {
   /// What converting an input to the type changes: nothing, if the type holds it.
   Matrix conversion_error(MatrixView input) const;
 
-  /// The stored product a b, where b has the noise and shrinkage given. Its sums may run larger by `start`,
-  /// which is not part of the result, as when they start from the residual.
-  Noisy product(const Noisy& a, MatrixView b, const Matrix& b_sigma, double b_shrinkage = 0,
-                const Matrix& start = {}) const;
+  /// The stored `dot_products`. Their sums may run larger by `start`, which is not part of the result, as
+  /// when they start from the residual.
+  Noisy product(const Noisy& a, const NoisyFactor& b, const Matrix& start = {}) const;
 
   /// Whether intermediates are stored in a narrower type than they are summed in.
   bool is_narrow() const { return unit > sum_unit; }

@@ -23,18 +23,22 @@ Matrix terms_of_values(const Matrix& context, const Problem& item) {
     }
   }
   for (double& mean : moments.row(0)) mean *= mean;
-  return matrix_product(moments, entrywise(std::multiplies(), item->wv, item->wv));
+  Matrix terms(2, item->wv.cols());
+  for (size_t k = 0; k < moments.cols(); ++k) {
+    const auto weights = item->wv.row(k);
+    for (size_t i = 0; i < 2; ++i) {
+      const double moment = moments(i, k);
+      for (size_t col = 0; col < weights.size(); ++col) terms(i, col) += moment * square(weights[col]);
+    }
+  }
+  return terms;
 }
 
 }  // namespace
 
 void RowAlgebra::note_size(MatrixView matrix, double factor) {
   if (!noisy_) return;
-  double most = 0;
-  for (const double x : matrix.cells()) {
-    if (!(std::abs(x) <= most)) [[unlikely]]
-      most = std::isnan(x) ? HUGE_VAL : std::abs(x);
-  }
+  const double most = largest_size(matrix.cells());
   const std::scoped_lock lock(noting_);
   largest = std::max(largest, most * factor);
 }
@@ -49,10 +53,10 @@ Noisy RowAlgebra::input(MatrixView tensor) const {
 
 Noisy RowAlgebra::stack(const Noisy& top, const Noisy& bottom) {
   const auto join = [](const Matrix& a, const Matrix& b) {
-    std::vector<double> cells;
-    cells.reserve(a.cells().size() + b.cells().size());
-    for (const Matrix* part : {&a, &b}) cells.append_range(part->cells());
-    return Matrix(a.rows() + b.rows(), b.cols(), std::move(cells));
+    Matrix joined = Matrix::unset(a.rows() + b.rows(), b.cols());
+    paste(a, joined, 0, 0);
+    paste(b, joined, a.rows(), 0);
+    return joined;
   };
   return {join(top.value, bottom.value),
           top.is_exact() && bottom.is_exact() ? Matrix() : join(sigma_or_zeros(top), sigma_or_zeros(bottom)),
@@ -125,7 +129,7 @@ Noisy RowAlgebra::project(const Noisy& rows, MatrixView weight, MatrixView bias,
   const auto both = [&](size_t i, size_t j) {
     return std::abs(bias(0, j)) + (is_given(start) ? std::abs(start(i, j)) : 0);
   };
-  return noise_.product(rows, weight, noise_.conversion_error(weight), 0,
+  return noise_.product(rows, {Operand::of(weight).transposed()},
                         is_given(bias) ? tabulate(rows.value.rows(), weight.cols(), both) : copy_of(start));
 }
 

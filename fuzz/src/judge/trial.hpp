@@ -52,6 +52,9 @@ struct Trial : std::enable_shared_from_this<Trial> {
   std::optional<Bias> bias;  ///< Looked for only if every entry passes.
 };
 
+/// Arbitrary. A large case makes each try of a mistake slow, and also makes a match by coincidence unlikely.
+inline bool is_large(const Trial& trial) { return trial.shape.numbers() > 50'000; }
+
 using Trials = std::vector<std::shared_ptr<const Trial>>;
 
 }  // namespace resampler

@@ -15,12 +15,10 @@ namespace {
 namespace fs = std::filesystem;
 
 std::shared_ptr<Trial> trial_for(const std::string& name, Case arguments, const Contract& contract) {
-  const double largest = traits(contract.storage()).largest();
   for (const size_t index : arguments.given()) {
-    const auto overflows = [&](double x) {
-      return std::abs(x) > largest && std::isinf(rounded_to(contract.storage(), x));
-    };
-    if (std::ranges::none_of(arguments.tensor(index).cells(), overflows)) continue;
+    if (std::isfinite(rounded_to(contract.storage(), largest_size(arguments.tensor(index).cells()))))
+      continue;
+    Problem(arguments).require_finite();
     throw InputError(fmt::format("{}: has numbers too large for {}", kTensors[index].name,
                                  traits(contract.storage()).name));
   }
@@ -103,11 +101,12 @@ Report compare(const Path& cases, const Path& outputs, const Contract& contract,
   return report;
 }
 
-Report compare(const Case& arguments, const Reply& reply, const Contract& contract) {
-  Problem(arguments).require_finite();
+Report compare(Case arguments, const Reply& reply, const Contract& contract) {
+  std::shared_ptr<const Trial> first;  // It takes the arguments over.
   return conclude(contract, [&](const Contract& tried) {
     Tally tally("the output", tried);
-    const auto trial = trial_for("the case", arguments, tried);
+    const auto trial = trial_for("the case", first ? Case(first->arguments) : std::move(arguments), tried);
+    if (!first) first = trial;
     trial->receive(reply);
     tally.add(trial, "file");
     return tally;

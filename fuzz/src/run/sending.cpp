@@ -1,10 +1,12 @@
 #include "run/sending.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
 #include <future>
+#include <map>
 
 #include "cases/demand.hpp"
 #include "resampler/execution.hpp"
@@ -76,7 +78,7 @@ class Failures {
   double work_since_first_ = 0;
 };
 
-/// Makes the suite's trials. While the code runs on a large case, the next is made on another thread.
+/// Makes the suite's trials. While the code runs on a large case, the next few are made on other threads.
 class TrialMaker {
  public:
   struct Made {
@@ -91,26 +93,37 @@ class TrialMaker {
 
   Made take(size_t index) {
     using namespace std::chrono_literals;
-    while (ahead_.valid() && ahead_.wait_for(50ms) == std::future_status::timeout) checkpoint();
-    Made made = ahead_.valid() && ahead_index_ == index ? ahead_.get() : make(index);
-    ahead_ = {};
-    ahead_index_ = index + 1;
-    if (ahead_index_ < suite_.size() && is_worth_a_thread(suite_.shape_at(ahead_index_))) {
-      // It is deferred only if no thread can start.
-      ahead_ = std::async(std::launch::async | std::launch::deferred, [this, next = ahead_index_] {
-        const Observer stop([this](const Progress&) {
-          if (stopping_) throw std::runtime_error("no longer needed");
-        });
-        return make(next);
-      });
-    }
+    ahead_.erase(ahead_.begin(), ahead_.lower_bound(index));
+    const auto begun = ahead_.find(index);
+    while (begun != ahead_.end() && begun->second.wait_for(50ms) == std::future_status::timeout) checkpoint();
+    Made made = begun != ahead_.end() ? begun->second.get() : make(index);
+    begin_after(index);
     return made;
   }
 
  private:
-  static bool is_worth_a_thread(const Shape& shape) {
-    constexpr size_t kMostNumbers = 25'000'000;  // Arbitrary: two such cases are in memory at once.
-    return threads_for(work(shape)) > 1 && shape.numbers() <= kMostNumbers;
+  void begin_after(size_t index) {
+    // Arbitrary. Some shapes keep the code longer and others the judge, so a few in hand keep both busy.
+    constexpr size_t kMostAhead = 4;
+    constexpr size_t kMostNumbers = 25'000'000;
+    size_t numbers = 0;
+    for (size_t next = index + 1; next < suite_.size() && next <= index + kMostAhead; ++next) {
+      const Shape shape = suite_.shape_at(next);
+      numbers += shape.numbers();
+      if (threads_for(work(shape)) == 1 || numbers > kMostNumbers) return;
+      if (ahead_.contains(next)) continue;
+      // It is deferred only if no thread can start.
+      ahead_[next] = std::async(
+          std::launch::async | std::launch::deferred, [this, next, caller = std::this_thread::get_id()] {
+            constexpr int kNiceness =
+                7;  // Of this thread and its helpers: the run waits for the code, not for them.
+            if (std::this_thread::get_id() != caller) std::ignore = nice(kNiceness);
+            const Observer stop([this](const Progress&) {
+              if (stopping_) throw std::runtime_error("no longer needed");
+            });
+            return make(next);
+          });
+    }
   }
 
   Made make(size_t index) const {
@@ -121,8 +134,7 @@ class TrialMaker {
   const Suite& suite_;
   const Contract& contract_;
   std::atomic<bool> stopping_ = false;
-  size_t ahead_index_ = 0;
-  std::future<Made> ahead_;  // Last, since its destructor waits for the thread.
+  std::map<size_t, std::future<Made>> ahead_;  // Last, since its destructor waits for the threads.
 };
 
 }  // namespace

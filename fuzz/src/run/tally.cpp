@@ -85,9 +85,10 @@ void Tally::add(const std::shared_ptr<const Trial>& trial, std::string_view fami
   if (varied) keep(evidence_.passing, trial, 500'000);
   report_.allowance_used = std::max(report_.allowance_used, trial->judgement.most_used);
   if (!failing().empty()) return;
-  shortcuts_.add(*trial);
-  exposure_.add(*trial);
-  sensitivity_.add(*trial);
+  Planting planting(*trial);
+  sensitivity_.add(planting);  // First, since it knows best which entries to sample.
+  shortcuts_.add(planting);
+  exposure_.add(planting);
   if (proves_nothing(*trial)) doubt_ = too_noisy(contract(), trial->name + " cannot be judged");
 }
 

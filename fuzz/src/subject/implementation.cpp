@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <bit>
+#include <boost/algorithm/hex.hpp>
 #include <memory>
 #include <nlohmann/json.hpp>
 
@@ -118,13 +119,24 @@ std::string_view take_word(std::string_view& line) {
 }
 
 /// See runner.py.
+Reply parse_array(std::string_view line, const Shape& shape) {
+  const auto take_size = [&] { return std::stoul(std::string(take_word(line))); };
+  const size_t items = take_size();
+  const size_t rows = std::max<size_t>(items, 1) * take_size();
+  Matrix values(rows, take_size());
+  const std::string_view hex = line.substr(0, 2 * values.cells().size_bytes());
+  boost::algorithm::unhex(hex.begin(), hex.end(), reinterpret_cast<char*>(values.cells().data()));
+  return reply_with({std::move(values), items}, shape);
+}
+
+/// See runner.py.
 Reply parse_runner_reply(std::string_view line, const Shape& shape, const Path& file) {
   const std::string_view whole = line;
   const std::string_view word = take_word(line);
   if (word == "ready") return {};
-  if (word == "output") {
+  if (word == "output" || word == "array") {
     const std::string_view changed = take_word(line);
-    Reply reply = parse_reply(line, shape);
+    Reply reply = word == "array" ? parse_array(line, shape) : parse_reply(line, shape);
     if (changed != "-") reply.changed_arguments = changed;
     return reply;
   }

@@ -3,7 +3,8 @@
 A request is a line of JSON with num_heads, any settings, and "shapes" by the tensors' names. The tensors
 follow in that order. Each is a line "dense" and its raw doubles, or a line with a count, and that many 64-bit
 places and doubles among zeros. A reply is a line "ready", "usage TEXT", "raised TRACEBACK" or
-"output CHANGED JSON", where CHANGED names the arguments that the solution changed, or is "-".
+"output CHANGED JSON", where CHANGED names the arguments that the solution changed, or is "-". A NumPy
+matrix is instead "array CHANGED ITEMS ROWS COLUMNS HEX", with the bytes of its doubles.
 """
 
 import sys
@@ -12,6 +13,7 @@ if sys.path[0] == "":
     del sys.path[0]  # Files in the current folder must not shadow the modules below.
 
 import ast
+import contextlib
 import gc
 import importlib.util
 import json
@@ -32,6 +34,17 @@ def plain(value: object) -> object:
     if getattr(value, "ndim", 0) > 0:
         return value.tolist()  # type: ignore[attr-defined]
     return float(value)  # type: ignore[arg-type]
+
+
+def encoded(result: Any) -> "tuple[str, str]":
+    is_numpy = type(result) is getattr(sys.modules.get("numpy"), "ndarray", None)
+    if is_numpy and result.dtype.kind == "f" and result.ndim in (2, 3) and result.size > 0:
+        items, rows, cols = [0, *result.shape][-3:]
+        return "array", f"{items} {rows} {cols} {result.astype(float).tobytes().hex()}"
+    try:
+        return "output", json.dumps(result, default=plain)
+    except (TypeError, ValueError, RecursionError):
+        return "output", json.dumps(f"a {type(result).__name__} that does not hold plain numbers")
 
 
 def read_matrix(requests: BufferedReader, rows: int, cols: int) -> "list[list[float]]":
@@ -130,12 +143,19 @@ def answer(module: types.ModuleType, header: bytes, requests: BufferedReader, re
     except BaseException:
         print(raised(), file=replies)
         return
-    try:
-        text = json.dumps(result, default=plain)
-    except (TypeError, ValueError, RecursionError):
-        text = json.dumps(f"a {type(result).__name__} that does not hold plain numbers")
+    kind, text = encoded(result)
     changed = [name for name in tensors if differs(tensors[name], originals[name])]
-    print("output", ",".join(changed) or "-", text, file=replies)
+    print(kind, ",".join(changed) or "-", text, file=replies)
+
+
+def keep_freed_memory() -> None:
+    """glibc would give each large case's memory back, and take it again page by page for the next."""
+    with contextlib.suppress(ImportError, AttributeError):
+        import ctypes
+
+        trim_threshold, most_mappings = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+        ctypes.CDLL(None).mallopt(most_mappings, 0)
 
 
 def serve(path: str) -> None:
@@ -145,6 +165,7 @@ def serve(path: str) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
 
+    keep_freed_memory()
     sys.argv = [path]
     sys.dont_write_bytecode = True
     # Idle OpenBLAS threads would spin for 2^28 cycles, on the core that makes the next case.

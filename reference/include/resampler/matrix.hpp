@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <memory>
 #include <ranges>
 #include <span>
 #include <type_traits>
@@ -20,13 +21,23 @@ using std::size_t;
 /// A count, for use in a formula.
 constexpr double real(size_t count) { return static_cast<double>(count); }
 
+/// Lets a vector of numbers grow without being filled with zeros.
+template <class T>
+struct LeavesUnset : std::allocator<T> {
+  template <class U>
+  void construct(U* place) {
+    ::new (static_cast<void*>(place)) U;
+  }
+};
+
 /// An owning row-major table.
 template <class T>
 class Grid {
  public:
   Grid() = default;
   Grid(size_t rows, size_t cols, const T& fill = T{}) : rows_(rows), cols_(cols), cells_(rows * cols, fill) {}
-  Grid(size_t rows, size_t cols, std::vector<T> cells) : rows_(rows), cols_(cols), cells_(std::move(cells)) {
+  Grid(size_t rows, size_t cols, const std::vector<T>& cells)
+      : rows_(rows), cols_(cols), cells_(cells.begin(), cells.end()) {
     if (cells_.size() != rows * cols) throw InputError("a matrix needs rows x columns entries");
   }
   Grid(std::initializer_list<std::initializer_list<T>> rows)
@@ -35,6 +46,14 @@ class Grid {
       if (row.size() != cols_) throw InputError("the rows of a matrix must have one length");
       cells_.append_range(row);
     }
+  }
+
+  /// For a caller that then writes every entry.
+  static Grid unset(size_t rows, size_t cols) {
+    Grid grid(0, cols);
+    grid.rows_ = rows;
+    grid.cells_.resize(rows * cols);
+    return grid;
   }
 
   size_t rows() const { return rows_; }
@@ -50,7 +69,7 @@ class Grid {
  private:
   size_t rows_ = 0;
   size_t cols_ = 0;
-  std::vector<T> cells_;
+  std::vector<T, LeavesUnset<T>> cells_;
 };
 
 using Matrix = Grid<double>;
@@ -76,13 +95,15 @@ class MatrixView {
 };
 
 inline Matrix copy_of(MatrixView view) {
-  return {view.rows(), view.cols(), {view.cells().begin(), view.cells().end()}};
+  Matrix copy = Matrix::unset(view.rows(), view.cols());
+  std::ranges::copy(view.cells(), copy.cells().begin());
+  return copy;
 }
 
 /// The grid whose entry (row, col) is `entry(row, col)`, evaluated in row-major order.
 template <class F, class T = std::decay_t<std::invoke_result_t<F, size_t, size_t>>>
 Grid<T> tabulate(size_t rows, size_t cols, F entry) {
-  Grid<T> grid(rows, cols);
+  auto grid = Grid<T>::unset(rows, cols);
   for (size_t row = 0; row < rows; ++row) {
     for (size_t col = 0; col < cols; ++col) grid(row, col) = entry(row, col);
   }
@@ -125,15 +146,8 @@ void paste(const From& block, Grid<T>& into, size_t row, size_t col) {
     std::ranges::copy(block.row(i), into.row(row + i).subspan(col).begin());
 }
 
-/// Of the numbers' absolute values; 0 if there are none.
-inline double largest_size(std::span<const double> numbers) {
-  double largest = 0;
-  for (const double x : numbers) {
-    if (std::abs(x) > largest) [[unlikely]]  // A branch, since a running maximum would wait at each step.
-      largest = std::abs(x);
-  }
-  return largest;
-}
+/// Of the numbers' absolute values: 0 if there are none, and infinity if one is NaN.
+double largest_size(std::span<const double> numbers);
 
 /// False for a NaN.
 inline bool is_zero(MatrixView matrix) {

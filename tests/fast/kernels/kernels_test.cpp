@@ -86,9 +86,9 @@ TEST(Kernels, CompensatedProductIsWithinItsBound) {
       b = s.take(kDepth, 9, true);
       product = s.take(7, 9, true);
     });
-    transpose_into(kernels::Operand::of(c.feats), b);
+    transpose_into(Operand::of(c.feats), b);
     for (size_t k = 0; k < kDepth; ++k) *b.at(k, 0).lo = *b.at(k, 0).hi * 0x1p-55;
-    kernels::multiply(kernels::Operand::of(c.latents), b, product, 9);
+    kernels::multiply(Operand::of(c.latents), b, product, 9);
     for (size_t i = 0; i < size_t{7} * 9; ++i) {
       Real exact = 0;
       for (size_t k = 0; k < kDepth; ++k) {
