@@ -292,11 +292,11 @@ WeightNorms::WeightNorms(const Problem& problem) {
 }
 
 BoundedPass::BoundedPass(const Problem& problem, const WeightNorms& norms, std::span<const size_t> rows,
-                         Arithmetic arithmetic, const FastOptions& options, const Matrix* kept_gains)
+                         Arithmetic arithmetic, const FastOptions& options, const SecondPass& second)
     : problem_(problem),
       norms_(norms),
       rows_(rows),
-      plan_(problem, rows.size(), arithmetic, options, kept_gains),
+      plan_(problem, rows.size(), arithmetic, options, second),
       pass_(problem, rows, plan_, &measured_) {
   if (!std::isfinite(std::accumulate(measured_.placed_latents.begin(), measured_.placed_latents.end(),
                                      measured_.key_rows)))
@@ -399,7 +399,8 @@ Enclosure BoundedPass::closer_look(const Reaches& reaches) const {
 Enclosure BoundedPass::with_kept_gains(std::span<const size_t> rows, std::span<const size_t> cols,
                                        const Reaches& reaches) const {
   const BoundedPass again(problem_, norms_, rows, Arithmetic::kDoubleDouble,
-                          {.threads = plan_.threads, .key_block = plan_.key_block}, &measured_.key_gains);
+                          {.threads = plan_.threads, .key_block = plan_.key_block},
+                          {cols, &measured_.key_gains});
   const HeadBounds first(problem_, plan_, norms_, measured_);
   const HeadBounds second(problem_, again.plan_, norms_, again.measured_);
   Enclosure result =

@@ -18,7 +18,7 @@ struct WeightNorms {
 class BoundedPass {
  public:
   BoundedPass(const Problem& problem, const WeightNorms& norms, std::span<const size_t> rows,
-              Arithmetic arithmetic, const FastOptions& options, const Matrix* kept_gains = nullptr);
+              Arithmetic arithmetic, const FastOptions& options, const SecondPass& second = {});
 
   /// Of row rows[query] of the output.
   Interval operator()(size_t query, size_t col) const {

@@ -29,7 +29,10 @@ Pass::Pass(const Problem& problem, std::span<const size_t> rows, const PassPlan&
                       head_entries(problem->bv, shape.key_head(head)));
   }
   if (!plan.double_double()) model_ = model_.rounded();
-  project(problem->wo, heads_, model_, plan.queries, plan.threads);
+  if (plan.cols.empty()) project(problem->wo, heads_, model_, plan.queries, plan.threads);
+  for (const size_t col : plan.cols)
+    kernels::multiply(Operand::of(problem->wo).transposed().take_rows(col, 1), heads_, model_.at(col, 0),
+                      plan.queries);
   kernels::add_bias(model_, plan.queries, problem->bo.cells());
 }
 

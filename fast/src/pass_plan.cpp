@@ -15,6 +15,16 @@ double multiply_adds(const Shape& shape, size_t queries, Order order) {
          2 * real(queries * shape.keys()) * real(attended_width);
 }
 
+/// Where K is formed anyway, forming V too measures it, which makes the bound several times tighter.
+Order best_order(const Problem& item, const Shape& shape, Arithmetic arithmetic) {
+  // Tuned on normal inputs: from this width on, so many entries stay open that looking at them costs more.
+  constexpr size_t kWideFeats = 2048;
+  const bool saves_under_half_of_v = 2 * shape.latents * shape.heads >= shape.key_inner();
+  const bool measures_v = arithmetic == Arithmetic::kCareful && is_given(item->k_norm_weight) &&
+                          shape.feats_width() >= kWideFeats && saves_under_half_of_v;
+  return measures_v ? Order::kDirect : cheaper_order(shape);
+}
+
 }  // namespace
 
 double multiply_adds(const Shape& shape, Order order) {
@@ -31,14 +41,14 @@ double work_of_an_item(const Shape& shape) {
 }
 
 PassPlan::PassPlan(const Problem& item, size_t query_rows, Arithmetic arithmetic, const FastOptions& options,
-                   const Matrix* kept_gains)
-    : shape(item.shape()),
+                   const SecondPass& second)
+    : SecondPass(second),
+      shape(item.shape()),
       queries(query_rows),
       arithmetic(arithmetic),
-      kept_gains(kept_gains),
       threads(options.threads) {
   shape.feats -= static_cast<size_t>(std::ranges::count(item->mask.cells(), 0.0));
-  order = double_double() ? Order::kReordered : options.order.value_or(cheaper_order(shape));
+  order = double_double() ? Order::kReordered : options.order.value_or(best_order(item, shape, arithmetic));
   forms_keys = order == Order::kDirect || (is_given(item->k_norm_weight) && kept_gains == nullptr);
   key_block = kernels::even_part(shape.keys(), std::clamp<size_t>(options.key_block, 1, kMaxKeyBlock), 8);
   scale = item->spec.scale ? kernels::Scale{1, std::abs(*item->spec.scale)}

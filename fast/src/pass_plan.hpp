@@ -16,20 +16,25 @@ enum class Arithmetic {
   kDoubleDouble,
 };
 
+/// What a pass for a few open entries is spared.
+struct SecondPass {
+  std::span<const size_t> cols = {};  ///< Of the output, if only these will be read.
+  /// Heads x keys: the gains that an earlier pass found in the norm on K. With them, a pass in double-double
+  /// need not form K.
+  const Matrix* kept_gains = nullptr;
+};
+
 /// What is fixed before a pass over one item starts.
-struct PassPlan {
+struct PassPlan : SecondPass {
   /// `query_rows` are the rows of the latents whose outputs are wanted. Double-double is always reordered.
   PassPlan(const Problem& item, size_t query_rows, Arithmetic arithmetic, const FastOptions& options,
-           const Matrix* kept_gains = nullptr);
+           const SecondPass& second = {});
 
   Shape shape;  ///< With only the visible feats.
   size_t queries;
   Arithmetic arithmetic;
   Order order;
   bool forms_keys;  ///< In the direct order, and under a norm on K, which leaves only V to reorder.
-  /// Heads x keys: the gains that an earlier pass found in the norm on K. With them, a pass in double-double
-  /// need not form K.
-  const Matrix* kept_gains;
   size_t threads;
   size_t key_block;
   kernels::Scale scale;  ///< Its size: a minus sign goes on the queries.

@@ -41,22 +41,21 @@ Enclosure enclose_all(const Problem& problem, Arithmetic arithmetic, const FastO
   });
 }
 
+/// `part(i, j)` is the interval of entry (rows[i], cols[j]).
+template <class Part>
 void narrow(PartialAnswer& answer, std::span<const size_t> rows, std::span<const size_t> cols,
-            const Enclosure& part) {
+            const Part& part) {
   for (size_t i = 0; i < rows.size(); ++i) {
     for (size_t j = 0; j < cols.size(); ++j) answer.narrow({rows[i], cols[j]}, part(i, j));
   }
 }
 
-void narrow_open_rows(const Problem& item, const WeightNorms& norms, Arithmetic arithmetic,
-                      const FastOptions& options, PartialAnswer& answer) {
+void narrow_in_double(const Problem& item, const WeightNorms& norms, const FastOptions& options,
+                      PartialAnswer& answer) {
   const std::vector<size_t> rows = answer.open_rows();
   if (rows.empty()) return;
-  const BoundedPass pass(item, norms, rows, arithmetic, options);
-  for (size_t query = 0; query < rows.size(); ++query) {
-    for (size_t col = 0; col < item.shape().width; ++col) answer.narrow({rows[query], col}, pass(query, col));
-  }
-  if (arithmetic == Arithmetic::kDoubleDouble) return;
+  const BoundedPass pass(item, norms, rows, Arithmetic::kCareful, options);
+  narrow(answer, rows, index_range(0, item.shape().width), pass);
   if (pass.is_stretch_worthwhile(answer.open_columns().size()))
     answer.narrow(rows, pass.intervals_by_stretch());
   const std::vector<size_t> cols = answer.open_columns();
@@ -75,13 +74,25 @@ void narrow_open_rows(const Problem& item, const WeightNorms& norms, Arithmetic 
   narrow(answer, rows_left, cols_left, pass.with_kept_gains(rows_left, cols_left, reaches));
 }
 
+void narrow_in_double_double(const Problem& item, const WeightNorms& norms, const FastOptions& options,
+                             PartialAnswer& answer) {
+  const std::vector<size_t> rows = answer.open_rows();
+  if (rows.empty()) return;
+  constexpr size_t kCostOfALoneColumn = 16;  // Arbitrary: beside that of one among all of Wo's.
+  const std::vector<size_t> cols = answer.open_columns();
+  const bool are_few = kCostOfALoneColumn * cols.size() <= item.shape().width;
+  const BoundedPass pass(item, norms, rows, Arithmetic::kDoubleDouble, options,
+                         {are_few ? std::span(cols) : std::span<const size_t>()});
+  narrow(answer, rows, cols, [&](size_t query, size_t i) { return pass(query, cols[i]); });
+}
+
 Answer prove_item(const Problem& item, const WeightNorms& norms, const FastOptions& options) {
   PartialAnswer answer(item.shape().latents, item.shape().width);
   settle_untouched_columns(item, answer);
   if (answer.open_rows().size() < item.shape().latents)
     item.require_finite();  // No pass will read those rows.
-  for (const Arithmetic arithmetic : {Arithmetic::kCareful, Arithmetic::kDoubleDouble})
-    narrow_open_rows(item, norms, arithmetic, options, answer);
+  narrow_in_double(item, norms, options, answer);
+  narrow_in_double_double(item, norms, options, answer);
   settle_exactly(item, answer, matrix_product);
   if (!answer.open_rows().empty()) settle_by_reference(item, answer);
   return answer.finish();
