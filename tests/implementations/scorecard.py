@@ -16,6 +16,7 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # One 
 import torch
 
 import resampler_oracle as oracle
+import unfitted
 from corners import CORNERS
 from correct import CORRECT
 from hardware import HARDWARE
@@ -38,6 +39,8 @@ SETS = {
     f"{len(CORNERS)} wrong only where large sizes meet": CORNERS,
     f"{len(UNUSUAL)} correct, with unusual arithmetic": UNUSUAL,
     f"{len(HARDWARE)} correct, as accelerators compute": HARDWARE,
+    f"{len(unfitted.WRONG)} wrong where large sizes meet, not fitted to": unfitted.WRONG,
+    f"{len(unfitted.RIGHT)} correct, by the same author": unfitted.RIGHT,
 }
 TWINS = {fault.twin.__name__: fault.twin for fault in OPTION_FAULTS.values()}
 
@@ -117,7 +120,7 @@ def score_verdict(job):
         report = oracle.check(with_linear_weights(forward), mode, seed, arrays="torch", save_dir=None)
     else:
         kernel = SETS[title][name]
-        right, cause = "fail" if name in CORNERS else "pass", None
+        right, cause = "fail" if name in CORNERS or name in unfitted.WRONG else "pass", None
         compute = getattr(kernel, "compute", None)
         report = oracle.check(kernel(mode), mode, seed, compute=compute, arrays=True, save_dir=None)
     is_right = report.verdict == right and (cause is None or report.mistakes == [cause])
@@ -130,10 +133,10 @@ def verdict_jobs(seeds):
         runs = []
         for turn, (name, kernel) in enumerate(kernels.items()):
             # A corner is found or missed by its shape, so it gets its narrowest type and one other.
-            *wider, narrowest = kernel.modes
+            modes = getattr(kernel, "modes", MODES[1:])
+            *wider, narrowest = modes
             runs += [
-                (name, mode)
-                for mode in ([wider[turn % len(wider)], narrowest] if name in CORNERS else kernel.modes)
+                (name, mode) for mode in ([wider[turn % len(wider)], narrowest] if name in CORNERS else modes)
             ]
         jobs += [(name, mode, seeds[turn % len(seeds)], title) for turn, (name, mode) in enumerate(runs)]
     return jobs

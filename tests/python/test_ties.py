@@ -236,3 +236,17 @@ def test_entries_beside_a_boundary_under_a_norm_on_k(norm):
         options["bo"] = 0.00005 - row + rng.normal(size=8) * 10.0 ** -rng.integers(12, 18, 8)
         expected, _ = answer_in_mpmath(*case, digits=60, **options)
         assert resampler_oracle.exact(*case, **options).tolist() == expected
+
+
+@pytest.mark.parametrize("has_key_norm", [False, True])
+def test_a_few_open_columns_among_many(has_key_norm):
+    """The second pass then multiplies by only those columns of Wo."""
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        case = [*(rng.normal(size=s) / 5 for s in [(2, 40), (5, 40), (40, 4), (40, 4), (40, 4), (4, 40)]), 2]
+        options = {"k_norm_weight": rng.normal(size=2), "norm": "rms"} if has_key_norm else {}
+        cols = rng.choice(40, 2, replace=False)
+        bo = np.zeros(40)
+        bo[cols] = 0.00005 - resampler_oracle.fast(*case, **options)[[0, 1], cols]
+        expected, _ = answer_in_mpmath(*case, digits=60, bo=bo, **options)
+        assert resampler_oracle.exact(*case, bo=bo, **options).tolist() == expected
