@@ -1,7 +1,6 @@
 #include "run/sending.hpp"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
@@ -113,16 +112,12 @@ class TrialMaker {
       if (threads_for(work(shape)) == 1 || numbers > kMostNumbers) return;
       if (ahead_.contains(next)) continue;
       // It is deferred only if no thread can start.
-      ahead_[next] = std::async(
-          std::launch::async | std::launch::deferred, [this, next, caller = std::this_thread::get_id()] {
-            constexpr int kNiceness =
-                7;  // Of this thread and its helpers: the run waits for the code, not for them.
-            if (std::this_thread::get_id() != caller) std::ignore = nice(kNiceness);
-            const Observer stop([this](const Progress&) {
-              if (stopping_) throw std::runtime_error("no longer needed");
-            });
-            return make(next);
-          });
+      ahead_[next] = std::async(std::launch::async | std::launch::deferred, [this, next] {
+        const Observer stop([this](const Progress&) {
+          if (stopping_) throw std::runtime_error("no longer needed");
+        });
+        return make(next);
+      });
     }
   }
 
