@@ -17,7 +17,7 @@ double multiply_adds(const Shape& shape, size_t queries, Order order) {
 
 /// Where K is formed anyway, forming V too measures it, which makes the bound several times tighter.
 Order best_order(const Problem& item, const Shape& shape, Arithmetic arithmetic) {
-  // Tuned on normal inputs: from this width on, so many entries stay open that looking at them costs more.
+  // Arbitrary: from about this width on, so many entries stay open that looking at them costs more.
   constexpr size_t kWideFeats = 2048;
   const bool saves_under_half_of_v = 2 * shape.latents * shape.heads >= shape.key_inner();
   const bool measures_v = arithmetic == Arithmetic::kCareful && is_given(item->k_norm_weight) &&

@@ -82,7 +82,7 @@ void for_each_part(size_t rows, const Operand& b, bool is_sparse, double passes,
                    const std::function<void(const ProductPart&)>& use) {
   using namespace kernels;
   if (rows == 0 || b.rows == 0) return;
-  // Tuned on Zen 3: several tiles fit the second-level cache, and each pays for reading the packed factor.
+  // Arbitrary: several tiles fit the second-level cache, and each pays for reading the packed factor.
   constexpr size_t kMostCols = 192;
   constexpr size_t kEntriesInATile = 12'000;
   constexpr size_t kRowsToPayForAFactor = 96;
