@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <memory>
 
 #include "kernels/kernels.hpp"
 
@@ -16,10 +15,12 @@ class Scratch {
   template <class F>
   explicit Scratch(F lay_out) {
     lay_out(*this);
-    memory_ = std::make_unique<double[]>(used_ + kLine);
-    used_ = (kLine - reinterpret_cast<std::uintptr_t>(memory_.get()) / sizeof(double) % kLine) % kLine;
+    memory_ = Matrix(1, used_ + kLine);
+    used_ = (kLine - reinterpret_cast<std::uintptr_t>(start()) / sizeof(double) % kLine) % kLine;
     lay_out(*this);
   }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
 
   kernels::Panel take(size_t rows, size_t cols, bool double_double = false) {
     // An odd number of cache lines to a row spreads a column over all the cache's sets.
@@ -31,12 +32,13 @@ class Scratch {
  private:
   static constexpr size_t kLine = 8;
 
+  double* start() { return memory_.cells().data(); }
   double* cut(size_t count) {
     used_ += count;
-    return memory_ ? memory_.get() + used_ - count : nullptr;
+    return start() != nullptr ? start() + used_ - count : nullptr;
   }
 
-  std::unique_ptr<double[]> memory_;
+  Matrix memory_;
   size_t used_ = 0;
 };
 

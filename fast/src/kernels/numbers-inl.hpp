@@ -92,7 +92,9 @@ HWY_INLINE Pair operator+(Pair a, Pair b) {
 
 HWY_INLINE Pair operator*(Pair a, Pair b) {
   const Vec high = hn::Mul(a.hi, b.hi);
-  return two_sum(high, fused(a.hi, b.lo, fused(a.lo, b.hi, fused(a.hi, b.hi, hn::Neg(high)))));
+  const Vec low = fused(a.hi, b.lo, fused(a.lo, b.hi, fused(a.hi, b.hi, hn::Neg(high))));
+  const Vec sum = hn::Add(high, low);
+  return {sum, hn::Sub(low, hn::Sub(sum, high))};  // Dekker's error-free sum, since |low| <= |high|.
 }
 
 /// One Newton step from the double: r + r (1 - x r).

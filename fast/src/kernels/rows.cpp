@@ -26,12 +26,14 @@ struct Entries {
   HWY_INLINE Number operator()(size_t row) const { return Number::read(x.at(row, 0)); }
 };
 
+/// Leaves each entry centred.
 template <class Number>
 struct CentredSquares {
   Panel x;
   Number minus_mean;
   HWY_INLINE Number operator()(size_t row) const {
     const Number centred = Number::read(x.at(row, 0)) + minus_mean;
+    centred.write(x.at(row, 0));
     return centred * centred;
   }
 };
@@ -57,8 +59,7 @@ Spread normalise_as(Panel all, size_t cols, const NormStep& norm, double* all_ga
     // An infinite variance would give a gain of 0 and hide the overflow: v - v is 0 or NaN.
     const Number gain = inverse_sqrt(variance) + Number::from(hn::Sub(variance.hi, variance.hi));
     for (size_t row = 0; row < size; ++row) {
-      const Number scaled =
-          (Number::read(x.at(row, 0)) + minus_mean) * gain * Number::from(splat(weights[row]));
+      const Number scaled = Number::read(x.at(row, 0)) * gain * Number::from(splat(weights[row]));
       (biases != nullptr ? scaled + Number::from(splat(biases[row])) : scaled).write(x.at(row, 0));
     }
     std::array<double, kLanes> gains{};

@@ -17,19 +17,13 @@ struct KeyEvidence {
 
 // Losing key j moves a head's output o by about p_j (o - v_j). The errors are taken back through Wo, so that
 // all the keys are weighed in one product.
-KeyEvidence weigh_keys(const Model& model, const Matrix& errors, const Matrix& weights) {
+KeyEvidence weigh_keys(const Model& model, const Matrix& errors, const Matrix& weights,
+                       const Matrix& head_weights) {
   const Shape shape = model.arguments().shape();
   const size_t width = shape.head_width;
   const Matrix& wo = model.arguments().wo;
   const Matrix pull =
       dot_products(Operand::of(entrywise(std::multiplies(), errors, weights)), Operand::of(wo));
-  Matrix mean_squares(shape.heads, shape.width);
-  for (size_t k = 0; k < wo.rows(); ++k) {
-    const auto sums = mean_squares.row(k / width);
-    for (size_t col = 0; col < sums.size(); ++col) sums[col] += square(wo(k, col));
-  }
-  for (double& x : mean_squares.cells()) x /= real(width);
-  const Matrix head_weights = dot_products(Operand::of(weights), Operand::of(mean_squares));
   const Matrix zeros(shape.heads, shape.keys());
   KeyEvidence evidence{zeros, zeros, zeros};
   model.visit_heads([&](const HeadBlock& block) {
@@ -119,8 +113,20 @@ Wiring KeyRun::dropped_from(const Problem& problem) const {
   return wiring;
 }
 
-KeyRun likeliest_lost_keys(const Model& model, const Matrix& errors, const Matrix& weights) {
-  const KeyEvidence evidence = weigh_keys(model, errors, weights);
+Matrix weights_by_head(const Case& arguments, const Matrix& weights) {
+  const Shape shape = arguments.shape();
+  Matrix mean_squares(shape.heads, shape.width);
+  for (size_t k = 0; k < shape.inner(); ++k) {
+    const auto sums = mean_squares.row(k / shape.head_width);
+    for (size_t col = 0; col < sums.size(); ++col) sums[col] += square(arguments.wo(k, col));
+  }
+  for (double& x : mean_squares.cells()) x /= real(shape.head_width);
+  return dot_products(Operand::of(weights), Operand::of(mean_squares));
+}
+
+KeyRun likeliest_lost_keys(const Model& model, const Matrix& errors, const Matrix& weights,
+                           const Matrix& head_weights) {
+  const KeyEvidence evidence = weigh_keys(model, errors, weights, head_weights);
   const std::vector<double> agreement = over_heads(evidence.agreement);
   const std::vector<double> squared_length = over_heads(evidence.squared_length);
   // Supposing key j lost lowers the squared error by 2 <errors, D_j> - <D_j, D_j>. The run with the largest

@@ -25,9 +25,13 @@ struct KeyRun {
   Wiring dropped_from(const Problem& problem) const;
 };
 
+/// Rows x heads: the weight that an entry of a head's output has through Wo, on average.
+Matrix weights_by_head(const Case& arguments, const Matrix& weights);
+
 /// The run of keys whose loss best explains `errors`, by least squares with these weights on the entries.
 /// Empty if none is worth a closer look. Every run is weighed, in about the time of one more pass.
-KeyRun likeliest_lost_keys(const Model& model, const Matrix& errors, const Matrix& weights);
+KeyRun likeliest_lost_keys(const Model& model, const Matrix& errors, const Matrix& weights,
+                           const Matrix& head_weights);
 
 enum class Rounding { kNearest, kTowardZero };
 

@@ -52,15 +52,10 @@ Noisy RowAlgebra::input(MatrixView tensor) const {
 }
 
 Noisy RowAlgebra::stack(const Noisy& top, const Noisy& bottom) {
-  const auto join = [](const Matrix& a, const Matrix& b) {
-    Matrix joined = Matrix::unset(a.rows() + b.rows(), b.cols());
-    paste(a, joined, 0, 0);
-    paste(b, joined, a.rows(), 0);
-    return joined;
-  };
-  return {join(top.value, bottom.value),
-          top.is_exact() && bottom.is_exact() ? Matrix() : join(sigma_or_zeros(top), sigma_or_zeros(bottom)),
-          std::max(top.shrinkage, bottom.shrinkage)};
+  return {
+      stacked(top.value, bottom.value),
+      top.is_exact() && bottom.is_exact() ? Matrix() : stacked(sigma_or_zeros(top), sigma_or_zeros(bottom)),
+      std::max(top.shrinkage, bottom.shrinkage)};
 }
 
 void RowAlgebra::add(Noisy& rows, MatrixView tensor, const Noise& type) {

@@ -16,13 +16,19 @@ Trial::Trial(std::string name, Case arguments, const Contract& contract)
       contract(contract),
       model(this->arguments, contract.arithmetic()),
       correct(model.predict(Wiring(this->arguments), Detail::kValuesAndAllowance)),
-      expected(expect(this->arguments, contract, correct)),
+      is_proven(contract.arithmetic() == Dtype::kFloat64 || !is_fair(contract, correct)),
+      expected(is_proven ? expect(this->arguments, contract, correct)
+                         : Expectation{correct.values, correct.allowance}),
       whole_output(model, correct, expected, contract) {}
 
 void Trial::receive(Reply answer) {
   reply = std::move(answer);
   judgement = judge(expected, reply.output, contract);
   bias = judgement.passed() ? whole_output.find_bias(reply.output) : std::nullopt;
+  if (is_proven || symptom() == kNone) return;
+  is_proven = true;
+  expected = expect(arguments, contract, correct);
+  receive(std::move(reply));
 }
 
 bool Trial::accepts(const Matrix& output) const {

@@ -45,6 +45,9 @@ struct Trial : std::enable_shared_from_this<Trial> {
   Contract contract;
   Model model;
   Prediction correct;
+  /// Whether the expected values are proven ones. In a narrower type than float64 they are at first the
+  /// model's, whose own noise is 2^-29 of that type's or less. Every failure is judged against proven ones.
+  bool is_proven;
   Expectation expected;
   WholeOutputTest whole_output;
   Reply reply;

@@ -223,7 +223,9 @@ std::optional<Bias> WholeOutputTest::find_bias(const Matrix& output) const {
   if (!noise.is_narrow()) return find_tf32(errors);
 
   const Regression scale = along_scale();
-  if (const KeyRun lost = likeliest_lost_keys(model_, scale.residuals(errors), weights()); lost.size() > 0) {
+  if (head_weights_.cells().empty()) head_weights_ = weights_by_head(model_.arguments(), weights());
+  if (const KeyRun lost = likeliest_lost_keys(model_, scale.residuals(errors), weights(), head_weights_);
+      lost.size() > 0) {
     const Matrix mistaken = model_.predict(lost.dropped_from(model_.arguments()), Detail::kValues).values;
     // The lost keys' scores may be off one way, and the others' the other way.
     const double least = std::max(kLeastShareOfAMistake, 2 * kScoreRoundings * noise.unit * lost.score_size);

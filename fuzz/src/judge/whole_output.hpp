@@ -59,7 +59,7 @@ class WholeOutputTest {
   const Expectation& expected_;
   double rounding_;
   Matrix offset_, attention_;
-  mutable Matrix weights_;
+  mutable Matrix weights_, head_weights_;
   mutable ScaleSlope slope_;
   mutable std::vector<Matrix> controls_;
 };

@@ -138,6 +138,15 @@ Report Tally::failed(const Diagnosis& diagnosis, const Trial& shown) const {
   // Shrinking can find a failure below an edge.
   std::erase_if(report.edges, [&](const Edge& edge) { return !is_past({&edge, 1}, shown.shape); });
   report.probing = diagnosis.probing;
+  if (const auto misshapen = std::ranges::find(failing(), Trial::kWrongShape, &Trial::symptom);
+      misshapen != failing().end()) {
+    const Trial& trial = **misshapen;
+    const bool is_transposed = trial.accepts(transposed(trial.reply.output));
+    report.notes.insert(report.notes.begin(),
+                        fmt::format("In {} it {}.{}", trial.name, trial.failure(),
+                                    is_transposed ? " Transposed, that output is right." : ""));
+    if (is_transposed) report.probing.reset();  // Only square probes could be read, and were misread.
+  }
   const bool has_stage = report.probing && !report.probing->stage.empty();
   if (report.findings.empty() || diagnosis.is_partial) {
     std::vector<Outcome> outcomes = outcomes_;

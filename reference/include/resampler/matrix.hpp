@@ -21,9 +21,22 @@ using std::size_t;
 /// A count, for use in a formula.
 constexpr double real(size_t count) { return static_cast<double>(count); }
 
+/// Asks the system to back a large block with huge pages, which spares nearly all of its page faults.
+void prefer_huge_pages(void* block, size_t bytes);
+
 /// Lets a vector of numbers grow without being filled with zeros.
 template <class T>
-struct LeavesUnset : std::allocator<T> {
+struct LeavesUnset {
+  using value_type = T;
+  bool operator==(const LeavesUnset&) const = default;
+
+  T* allocate(size_t count) {
+    constexpr size_t kLargeBytes = 4 << 20;  // Derived: the least that surely holds a page of 2 MiB.
+    T* const block = std::allocator<T>().allocate(count);
+    if (count * sizeof(T) >= kLargeBytes) prefer_huge_pages(block, count * sizeof(T));
+    return block;
+  }
+  void deallocate(T* block, size_t count) { std::allocator<T>().deallocate(block, count); }
   template <class U>
   void construct(U* place) {
     ::new (static_cast<void*>(place)) U;
@@ -132,18 +145,20 @@ auto column_range(const G& grid, size_t first, size_t count) {
   return tabulate(grid.rows(), count, [&](size_t i, size_t j) { return grid(i, first + j); });
 }
 
-/// [top; bottom]. An empty top may have any width.
-template <class G>
-auto stacked(const G& top, const G& bottom) {
-  return tabulate(top.rows() + bottom.rows(), bottom.cols(),
-                  [&](size_t i, size_t j) { return i < top.rows() ? top(i, j) : bottom(i - top.rows(), j); });
-}
-
 /// Copies `block` into a larger matrix, with its first entry at (row, col).
 template <class From, class T>
 void paste(const From& block, Grid<T>& into, size_t row, size_t col) {
   for (size_t i = 0; i < block.rows(); ++i)
     std::ranges::copy(block.row(i), into.row(row + i).subspan(col).begin());
+}
+
+/// [top; bottom]. An empty top may have any width.
+template <class T>
+Grid<T> stacked(const Grid<T>& top, const Grid<T>& bottom) {
+  auto joined = Grid<T>::unset(top.rows() + bottom.rows(), bottom.cols());
+  paste(top, joined, 0, 0);
+  paste(bottom, joined, top.rows(), 0);
+  return joined;
 }
 
 /// Of the numbers' absolute values: 0 if there are none, and infinity if one is NaN.

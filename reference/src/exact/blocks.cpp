@@ -31,11 +31,6 @@ bool has_wanted(Indices rows, Indices cols, const IsWanted& is_wanted) {
   });
 }
 
-std::vector<size_t> wanted_columns(Indices rows, std::vector<size_t> cols, const IsWanted& is_wanted) {
-  std::erase_if(cols, [&](size_t col) { return !has_wanted(rows, {&col, 1}, is_wanted); });
-  return cols;
-}
-
 /// Takes rows x to x (C W)^T, for the context C and one head's columns W of a weight. Scores are that
 /// for queries and Wk, and values for columns of Wo and Wv.
 class AlongKeys {
@@ -114,12 +109,12 @@ struct Pools {
 class Heads {
  public:
   Heads(const Linear& linear, size_t rows_to_come, Indices cols, Product product, size_t threads)
-      : linear_(linear), width_(linear.head_width), cols_(cols), product_(product), threads_(threads) {
-    for (size_t first = 0; first < linear.inner(); first += width_) {
-      if (!is_zero(output_weights(index_range(first, first + width_), cols)) &&
-          !is_zero(of_head(linear.wv, first)))
-        firsts_.push_back(first);
-    }
+      : linear_(linear),
+        width_(linear.head_width),
+        cols_(cols),
+        product_(product),
+        threads_(threads),
+        firsts_(heads_that_reach(linear, cols)) {
     if (firsts_.empty()) return;
     context_ = ExactMatrix(transposed(linear.context));
     keys_ = of_each(size(), [&](size_t h) {
@@ -246,6 +241,11 @@ HeadValues head_values(const ExactMatrix& values, size_t row, int unit, const Ra
 }
 
 }  // namespace
+
+std::vector<size_t> wanted_columns(Indices rows, std::vector<size_t> cols, const IsWanted& is_wanted) {
+  std::erase_if(cols, [&](size_t col) { return !has_wanted(rows, {&col, 1}, is_wanted); });
+  return cols;
+}
 
 void Block::for_each_entry(const IsWanted& is_wanted,
                            const std::function<void(Entry, const Terms&)>& use) const {

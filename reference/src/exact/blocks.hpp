@@ -11,6 +11,9 @@ namespace resampler::exact {
 using Indices = std::span<const size_t>;
 using IsWanted = std::function<bool(Entry)>;
 
+/// Those of `cols` that have a wanted entry in one of these rows.
+std::vector<size_t> wanted_columns(Indices rows, std::vector<size_t> cols, const IsWanted& is_wanted);
+
 /// A few rows and columns of the output, with their exact scores and values. Only heads that reach wanted
 /// entries take part, and heads that attend alike count as one.
 struct Block {

@@ -3,6 +3,7 @@
 // a rational part and a tail. Heads with the same total share one tail, since their Z_g add.
 #include "exact/entry.hpp"
 
+#include <cfloat>
 #include <cmath>
 
 #include "exact/series.hpp"
@@ -127,13 +128,8 @@ struct Parts {
     const Estimate tail = estimate_tails(0, bits);
     const Integer centre = numerator * power_of_two(bits) + denominator * tail.centre;
     const Integer scale = denominator * one << bits;
-    const auto nearest = [&](const Integer& x) {
-      // Too large to print either way, and the offset makes the division a floor.
-      const Integer limit = static_cast<std::int64_t>(2 * kMaxOutput * kUnitsPerOne);
-      const Integer steps = (2 * kUnits * x + (2 * limit + 1) * scale) / (2 * scale);
-      return (std::clamp<Integer>(steps, 0, 2 * limit) - limit).convert_to<std::int64_t>();
-    };
-    return {nearest(centre - denominator * tail.radius), nearest(centre + denominator * tail.radius)};
+    return {nearest_step(centre - denominator * tail.radius, scale),
+            nearest_step(centre + denominator * tail.radius, scale)};
   }
 
   bool is_rational_part_halfway_from(std::int64_t step) const {
@@ -182,6 +178,13 @@ Parts split(const Terms& terms) {
 
 }  // namespace
 
+std::int64_t nearest_step(const Integer& numerator, const Integer& denominator) {
+  // Too large to print either way, and the offset makes the division a floor.
+  const Integer limit = static_cast<std::int64_t>(2 * kMaxOutput * kUnitsPerOne);
+  const Integer steps = (2 * kUnits * numerator + (2 * limit + 1) * denominator) / (2 * denominator);
+  return (std::clamp<Integer>(steps, 0, 2 * limit) - limit).convert_to<std::int64_t>();
+}
+
 std::optional<Rounded> round_entry(const Terms& terms) {
   const Parts parts = split(terms);
   if (parts.tails.empty()) {
@@ -224,20 +227,21 @@ std::optional<Rounded> round_entry(const Terms& terms) {
   return below == above ? std::optional(Rounded{below}) : std::nullopt;
 }
 
-Interval enclose_entry(const Terms& terms, int smallest) {
+Interval enclose_entry(const Terms& terms) {
   constexpr int kBits = 104;
   const Parts parts = split(terms);
   for (int bits = Attention::kFirstBits;; bits *= 2) {
     const auto [centre, radius] = parts.estimate(bits);
     const int size = bit_count(abs(centre));
     const int exponent = terms.unit - bits;
-    if (radius != 0 && bit_count(radius) > size - kBits && bit_count(radius) + exponent > smallest) continue;
+    if (radius != 0 && bit_count(radius) > size - kBits && bit_count(radius) + exponent > DBL_MIN_EXP)
+      continue;
     const int dropped = std::max(0, size - 2 * kBits);
     const Integer kept = centre / power_of_two(dropped);
     const auto first = kept.convert_to<double>();
     const auto second = Integer(kept - Integer(first)).convert_to<double>();
     Interval near = exact_sum(std::ldexp(first, exponent + dropped), std::ldexp(second, exponent + dropped));
-    near.radius = 0x1p-101 * std::abs(near.hi) + std::ldexp(2.0, smallest);
+    near.radius = 0x1p-101 * std::abs(near.hi) + std::ldexp(2.0, DBL_MIN_EXP);
     return near;
   }
 }

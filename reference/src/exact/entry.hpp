@@ -29,10 +29,13 @@ struct Terms {
   Attention& attention;
 };
 
+/// The step of 1e-4 that is nearest to a fraction whose denominator is positive. Halves go up.
+std::int64_t nearest_step(const Integer& numerator, const Integer& denominator);
+
 /// Gives nothing if no proof is found within the limit on work.
 std::optional<Rounded> round_entry(const Terms& terms);
 
-/// To about 30 digits, or to about 2^smallest.
-Interval enclose_entry(const Terms& terms, int smallest);
+/// To about 30 digits, or to about the smallest normal double.
+Interval enclose_entry(const Terms& terms);
 
 }  // namespace resampler::exact

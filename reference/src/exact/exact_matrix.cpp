@@ -1,6 +1,5 @@
 #include "exact/exact_matrix.hpp"
 
-#include <bit>
 #include <climits>
 #include <cmath>
 #include <set>
@@ -10,31 +9,7 @@
 namespace resampler::exact {
 namespace {
 
-constexpr std::int64_t kBase = std::int64_t{1} << kDigitBits;
 static_assert(ExactMatrix::kMostDepth <= kMostTermsInADouble);
-
-/// Takes the lowest digit off x.
-template <class Whole>
-double pop_digit(Whole& x) {
-  const auto digit = static_cast<std::int64_t>((x + kBase / 2) & (kBase - 1)) - kBase / 2;
-  x = (x - digit) >> kDigitBits;
-  return static_cast<double>(digit);
-}
-
-/// x = odd 2^exponent.
-struct Dyadic {
-  explicit Dyadic(double nonzero) {
-    const auto bits = std::bit_cast<std::uint64_t>(nonzero);
-    const auto biased = static_cast<int>(bits >> 52 & 0x7ff);
-    const std::uint64_t mantissa = (bits & ((1ULL << 52) - 1)) | (biased > 0 ? 1ULL << 52 : 0);
-    const int zeros = std::countr_zero(mantissa);
-    odd = static_cast<std::int64_t>(mantissa >> zeros) * (nonzero < 0 ? -1 : 1);
-    exponent = std::max(biased, 1) - 1075 + zeros;
-  }
-
-  std::int64_t odd;
-  int exponent;
-};
 
 bool is_zero(const Matrix& plane) { return plane.rows() == 0; }
 
@@ -49,8 +24,7 @@ ExactMatrix::ExactMatrix(MatrixView finite) : rows_(finite.rows()), cols_(finite
   for (size_t i = 0; i < cells.size(); ++i) {
     if (cells[i] == 0) continue;
     const Dyadic x(cells[i]);
-    __extension__ __int128 rest = x.odd;
-    rest *= std::int64_t{1} << (x.exponent - lowest) % kDigitBits;
+    auto rest = x.shifted((x.exponent - lowest) % kDigitBits);
     for (auto place = static_cast<size_t>((x.exponent - lowest) / kDigitBits); rest != 0; ++place) {
       if (place >= planes_.size()) planes_.resize(place + 1);
       if (is_zero(planes_[place])) planes_[place] = Matrix(rows_, cols_);
@@ -131,15 +105,8 @@ ExactMatrix ExactMatrix::times(double factor) const {
 }
 
 Integer ExactMatrix::at(size_t row, size_t col, int unit) const {
-  constexpr size_t kDigitsInAWord = 3;
-  Integer number;
-  std::int64_t word = 0;
-  for (size_t place = planes_.size(); place-- > 0;) {
-    word = word * kBase + (is_zero(planes_[place]) ? 0 : static_cast<std::int64_t>(planes_[place](row, col)));
-    if (place % kDigitsInAWord != 0) continue;
-    if (!number.is_zero()) number *= kBase * kBase * kBase;
-    number += std::exchange(word, 0);
-  }
+  Integer number = from_digits(
+      planes_.size(), [&](size_t place) { return is_zero(planes_[place]) ? 0 : planes_[place](row, col); });
   if (unit < exponent_) number *= power_of_two(exponent_ - unit);
   return number;
 }

@@ -14,12 +14,6 @@
 namespace resampler::exact {
 namespace {
 
-constexpr int kCeilingOfZeros = -100'000;  // Arbitrary: far below any sum of doubles' exponents.
-
-/// Numbers up to `largest` in size are under 2^this.
-int ceiling_of(double largest) { return largest == 0 ? kCeilingOfZeros : std::ilogb(largest) + 1; }
-int ceiling_of(MatrixView matrix) { return ceiling_of(largest_size(matrix.cells())); }
-
 std::vector<int> column_ceilings(MatrixView matrix) {
   std::vector<double> largest(matrix.cols());
   for (size_t i = 0; i < matrix.rows(); ++i) {

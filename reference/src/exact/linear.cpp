@@ -51,6 +51,19 @@ std::vector<size_t> visible_feats(const Problem& item) {
   return keys;
 }
 
+std::vector<size_t> heads_that_reach(const Linear& linear, std::span<const size_t> cols) {
+  const auto has_weights = [&](size_t k) {
+    return std::ranges::any_of(cols, [&](size_t col) { return linear.wo(k, col) != 0; });
+  };
+  std::vector<size_t> firsts;
+  for (size_t first = 0; first < linear.inner(); first += linear.head_width) {
+    if (std::ranges::any_of(index_range(first, first + linear.head_width), has_weights) &&
+        !is_zero(column_range(linear.wv, first, linear.head_width)))
+      firsts.push_back(first);
+  }
+  return firsts;
+}
+
 Linearised linearise(const Problem& p, const std::function<bool(Entry)>& is_wanted, Product product) {
   const Shape& shape = p.shape();
   const std::vector<size_t> keys = p.visible_keys();

@@ -28,4 +28,13 @@ Linearised linearise(const Problem& item, const std::function<bool(Entry)>& is_w
 
 std::vector<size_t> visible_feats(const Problem& item);
 
+/// The first columns of the heads that add anything to these columns of the output.
+std::vector<size_t> heads_that_reach(const Linear& linear, std::span<const size_t> cols);
+
+inline constexpr int kCeilingOfZeros = -100'000;  // Arbitrary: far below any sum of doubles' exponents.
+
+/// Numbers up to `largest` in size are under 2^this.
+inline int ceiling_of(double largest) { return largest == 0 ? kCeilingOfZeros : std::ilogb(largest) + 1; }
+inline int ceiling_of(MatrixView matrix) { return ceiling_of(largest_size(matrix.cells())); }
+
 }  // namespace resampler::exact

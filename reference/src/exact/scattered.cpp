@@ -1,37 +1,10 @@
 #include "exact/scattered.hpp"
 
-#include <array>
-#include <bit>
-#include <cstring>
-
 #include "resampler/execution.hpp"
 #include "resampler/wide_vectors.hpp"
 
 namespace resampler::exact {
 namespace {
-
-/// Derived: the 53 bits of a double lie in four digits.
-constexpr size_t kRunLength = 4;
-/// Arbitrary: the columns of the product that are summed at once, so that all their planes stay in the cache.
-constexpr size_t kStripWidth = 8;
-
-/// Derived: half of what a double sums exactly, which leaves room for the carries.
-constexpr size_t kRunsAtOnce = kMostTermsInADouble / kRunLength / 2;
-
-/// One plane of a strip of columns, in a cache line.
-struct alignas(64) Line {
-  using Half [[gnu::vector_size(32)]] = double;
-  std::array<double, kStripWidth> cells = {};
-
-  void load(size_t half, Half& to) const { std::memcpy(&to, &cells[4 * half], sizeof to); }
-  void store(size_t half, const Half& from) { std::memcpy(&cells[4 * half], &from, sizeof from); }
-};
-
-/// Neighbouring digits of one entry of the left factor.
-struct DigitRun {
-  size_t col, place;
-  std::array<double, kRunLength> digits = {};
-};
 
 std::vector<std::vector<DigitRun>> runs_by_row(std::span<const Matrix> planes,
                                                std::span<const size_t> places) {
@@ -53,48 +26,6 @@ std::vector<std::vector<DigitRun>> runs_by_row(std::span<const Matrix> planes,
     }
   }
   return rows;
-}
-
-/// Long multiplication. A row of `strip` has one row's planes, and then zeros for the last digits to meet.
-void add_runs(std::span<const DigitRun> runs, const Grid<Line>& strip, std::span<Line> sums) {
-  for (const auto [col, place, digits] : runs) {
-    Line::Half latest[2][kRunLength] = {};  // The planes that the digits meet now, in registers.
-    Line* to = &sums[place];
-#pragma GCC unroll 4
-    for (const Line& from : strip.row(col)) {
-#pragma GCC unroll 2
-      for (size_t half = 0; half < 2; ++half) {
-        auto& [first, second, third, fourth] = latest[half];
-        fourth = third;
-        third = second;
-        second = first;
-        from.load(half, first);
-        Line::Half sum;
-        to->load(half, sum);
-        to->store(half,
-                  sum + (digits[0] * first + digits[1] * second) + (digits[2] * third + digits[3] * fourth));
-      }
-      ++to;
-    }
-  }
-}
-
-/// Leaves a digit in each plane. Where the terms have cancelled, nothing is then left to write out.
-/// The highest planes must be spare.
-void carry(std::span<Line> sums) {
-  constexpr double kBase = 1 << kDigitBits;
-  constexpr double kRounder = 0x1.8p52;  // Adding it leaves a whole number.
-  Line::Half carried[2] = {};
-  for (Line& line : sums) {
-#pragma GCC unroll 2
-    for (size_t half = 0; half < 2; ++half) {
-      Line::Half sum;
-      line.load(half, sum);
-      sum += carried[half];
-      carried[half] = sum / kBase + kRounder - kRounder;
-      line.store(half, sum - carried[half] * kBase);
-    }
-  }
 }
 
 }  // namespace
@@ -134,13 +65,8 @@ void add_scattered_product(std::span<const Matrix> left, std::span<const size_t>
       }
     }
     for (size_t row = 0; row < rows.size(); ++row) {
-      for (const auto some : rows[row] | std::views::chunk(kRunsAtOnce)) {
-        with_wide_vectors([&] {
-          add_runs(some, strip, part);
-          carry(part);
-          move_part_to(row * cols + first, width);
-        });
-      }
+      add_product(rows[row], strip, part);
+      with_wide_vectors([&] { move_part_to(row * cols + first, width); });
     }
   }
 }

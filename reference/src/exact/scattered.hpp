@@ -2,19 +2,14 @@
 // digits of only a few numbers. Its product is then taken number by number, and not plane by plane.
 #pragma once
 
-#include <cstdint>
 #include <map>
 
-#include "resampler/matrix.hpp"
+#include "exact/digits.hpp"
 
 namespace resampler::exact {
 
 /// Planes of digits before their carries, by place.
 using PlaneSums = std::map<size_t, std::vector<std::int64_t>>;
-
-/// Derived: digits are from -2^19 to 2^19 - 1, so a sum of 2^15 products of two is at most 2^53.
-inline constexpr int kDigitBits = 20;
-inline constexpr size_t kMostTermsInADouble = 1 << 15;
 
 /// Whether so few of its digits are set that the product below is the faster one.
 bool is_scattered(const Matrix& plane);
