@@ -43,7 +43,7 @@ def to_array_or_json(value: object, is_mask: bool) -> Array | str:
     is_numbers = np.can_cast(array.dtype, np.float64, "same_kind") and (is_mask or array.dtype.kind != "b")
     if is_numbers and (array.ndim >= 2 or (array.ndim == 1 and not isinstance(value, list | tuple))):
         return np.require(array, np.float64, ["C_CONTIGUOUS", "ALIGNED"])
-    if array.ndim > 2 and array.size > 0:
+    if (array.ndim > 2 or array.dtype.kind == "c" and hasattr(value, "dtype")) and array.size > 0:
         return json.dumps(f"an array of {array.dtype}")
     try:
         return json.dumps(value, default=_plain)

@@ -35,12 +35,13 @@ REPORTS = Path(__file__).parents[2] / "build" / "reports"
 OPTION_MODES = ["float32", "bfloat16"]
 
 EXAMPLES = f"{len(KERNELS)} examples that are easy to misjudge"
+# Each with its right verdict.
 SETS = {
-    f"{len(CORNERS)} wrong only where large sizes meet": CORNERS,
-    f"{len(UNUSUAL)} correct, with unusual arithmetic": UNUSUAL,
-    f"{len(HARDWARE)} correct, as accelerators compute": HARDWARE,
-    f"{len(unfitted.WRONG)} wrong where large sizes meet, not fitted to": unfitted.WRONG,
-    f"{len(unfitted.RIGHT)} correct, by the same author": unfitted.RIGHT,
+    f"{len(CORNERS)} wrong only where large sizes meet": (CORNERS, "fail"),
+    f"{len(UNUSUAL)} correct, with unusual arithmetic": (UNUSUAL, "pass"),
+    f"{len(HARDWARE)} correct, as accelerators compute": (HARDWARE, "pass"),
+    f"{len(unfitted.WRONG)} wrong where large sizes meet, not fitted to": (unfitted.WRONG, "fail"),
+    f"{len(unfitted.RIGHT)} correct, by the same author": (unfitted.RIGHT, "pass"),
 }
 TWINS = {fault.twin.__name__: fault.twin for fault in OPTION_FAULTS.values()}
 
@@ -119,8 +120,8 @@ def score_verdict(job):
         forward, _, right, cause = KERNELS[name]
         report = oracle.check(with_linear_weights(forward), mode, seed, arrays="torch", save_dir=None)
     else:
-        kernel = SETS[title][name]
-        right, cause = "fail" if name in CORNERS or name in unfitted.WRONG else "pass", None
+        kernels, right = SETS[title]
+        kernel, cause = kernels[name], None
         compute = getattr(kernel, "compute", None)
         report = oracle.check(kernel(mode), mode, seed, compute=compute, arrays=True, save_dir=None)
     is_right = report.verdict == right and (cause is None or report.mistakes == [cause])
@@ -129,7 +130,7 @@ def score_verdict(job):
 
 def verdict_jobs(seeds):
     jobs = [(name, KERNELS[name][1], seed, EXAMPLES) for name in KERNELS for seed in seeds]
-    for title, kernels in SETS.items():
+    for title, (kernels, _) in SETS.items():
         runs = []
         for turn, (name, kernel) in enumerate(kernels.items()):
             # A corner is found or missed by its shape, so it gets its narrowest type and one other.

@@ -46,6 +46,18 @@ Matrix shown_expectation(const Trial& trial) {
              : values;
 }
 
+void lead_with_a_wrong_shape(const Trials& failing, Report& report) {
+  const auto found = std::ranges::find(failing, Trial::kWrongShape, &Trial::symptom);
+  if (found == failing.end()) return;
+  const Trial& trial = **found;
+  const bool is_transposed = trial.accepts(transposed(trial.reply.output));
+  if (is_transposed) report.probing.reset();  // Only square probes could be read, and they were misread.
+  if (!is_transposed && report.cases.size() == 1) return;  // The counterexample comes next, and says so.
+  report.notes.insert(report.notes.begin(),
+                      fmt::format("In {} it {}.{}", trial.name, trial.failure(),
+                                  is_transposed ? " Transposed, that output is right." : ""));
+}
+
 std::string too_noisy(const Contract& contract, const std::string& consequence) {
   return fmt::format(
       "No output is provably wrong, but {}'s rounding errors are so large that {}. Use cases where "
@@ -138,15 +150,7 @@ Report Tally::failed(const Diagnosis& diagnosis, const Trial& shown) const {
   // Shrinking can find a failure below an edge.
   std::erase_if(report.edges, [&](const Edge& edge) { return !is_past({&edge, 1}, shown.shape); });
   report.probing = diagnosis.probing;
-  if (const auto misshapen = std::ranges::find(failing(), Trial::kWrongShape, &Trial::symptom);
-      misshapen != failing().end()) {
-    const Trial& trial = **misshapen;
-    const bool is_transposed = trial.accepts(transposed(trial.reply.output));
-    report.notes.insert(report.notes.begin(),
-                        fmt::format("In {} it {}.{}", trial.name, trial.failure(),
-                                    is_transposed ? " Transposed, that output is right." : ""));
-    if (is_transposed) report.probing.reset();  // Only square probes could be read, and were misread.
-  }
+  lead_with_a_wrong_shape(failing(), report);
   const bool has_stage = report.probing && !report.probing->stage.empty();
   if (report.findings.empty() || diagnosis.is_partial) {
     std::vector<Outcome> outcomes = outcomes_;
