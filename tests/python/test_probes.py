@@ -467,3 +467,20 @@ def test_a_cap_is_solved_for_on_one_large_case():
     case = rounded_case(np.float32)
     report = compare(block(s=lambda s: 5 * np.tanh(s / 5))(*case), *case, "float32")
     assert report.mistakes == ["scores-capped"]
+
+
+def test_a_transposed_output_is_told_so_and_gets_no_stage():
+    report = checked(block(out=np.transpose))
+    assert str(report).splitlines()[1].endswith("Transposed, that output is right.") and report.stage is None
+
+
+def test_another_wrong_shape_is_named_first():
+    cause = str(checked(block(out=lambda x: np.vstack([x, x])))).splitlines()[1]
+    assert "returned the wrong shape" in cause and "Transposed" not in cause
+
+
+def test_a_square_transposed_output_is_told_so():
+    rng = np.random.default_rng(0)
+    case = [*rng.normal(size=(6, 8, 8)), 2]
+    assert "Transposed, that output is right" in str(compare(fast(*case).T, *case, "float64"))
+    assert "Transposed" not in str(compare(-fast(*case), *case, "float64"))

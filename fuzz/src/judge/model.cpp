@@ -1,7 +1,6 @@
 #include "judge/model.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "judge/attention_noise.hpp"
 #include "resampler/execution.hpp"
@@ -40,7 +39,8 @@ class Model::Run : public RowAlgebra {
   /// One head's columns of K or V, with a row for each key.
   struct Head {
     NoisyFactor rows;
-    Noisy copy = {};  ///< What `rows` refers to, unless they could stay where they are.
+    Noisy copy = {};                      ///< What `rows` refers to, unless they could stay where they are.
+    std::vector<double> term_sizes = {};  ///< Of V with its noise: see `sizes_of_terms`.
   };
   /// Some rows of one head.
   struct Queries {
@@ -80,7 +80,8 @@ class Model::Run : public RowAlgebra {
     const auto attend_in_head = [&](size_t head, size_t /*worker*/) {
       const Noisy queries = queries_of(q, head);
       const Head keys = head_of(k, head, false);
-      const Head values = head_of(v, head, noisy_ || visit_);
+      Head values = head_of(v, head, noisy_ || visit_);
+      values.term_sizes = sizes_of_terms(values.copy.sigma);
       const Matrix centring =
           noisy_ ? noise_of_centring(queries.value, keys.rows.value) : Matrix(shape_.latents, 1);
       for (size_t first = first_latent_; first < end_latent_; first += rows_at_once) {
@@ -137,8 +138,9 @@ class Model::Run : public RowAlgebra {
     const Queries& of = weights.scores.of;
     const Noisy& scores = weights.scores.scaled;
     const Matrix& p = weights.p.value;
-    Noisy mean = product(weights.p, head.rows.transposed(),
-                         noisy_ ? size_of_mixed_context(p, shape_.key_head(of.head)) : Matrix());
+    Noisy mean =
+        product(weights.p, head.rows.transposed(),
+                noisy_ ? size_of_mixed_context(p, shape_.key_head(of.head), head.term_sizes) : Matrix());
     if (visit_) visit_({of.head, first_row_ + of.first, keys_, scores.value, p, values, mean.value});
     if (!noisy_) return mean;
     const SoftmaxNoise moved = softmax_noise(noise_, {scores, p, values, !wiring_.softmax}, mean.value);
@@ -188,15 +190,30 @@ class Model::Run : public RowAlgebra {
   Matrix top_scores;
 
  private:
+  /// For each key, at least the root of the squared terms of any of its values, since storing them may cost
+  /// a unit roundoff of that.
+  std::vector<double> sizes_of_terms(const Matrix& sigma) const {
+    return collect(index_range(0, sigma.rows()),
+                   [&](size_t key) { return largest_size(sigma.row(key)) / noise_.unit; });
+  }
+
   /// The size at which the sums over keys run if they are taken as (P C) Wv, where Wv may then cancel them.
-  Matrix size_of_mixed_context(const Matrix& weights, size_t key_head) const {
+  /// It is estimated from all the keys, and capped by the triangle inequality, lest a huge key without weight
+  /// widen the allowance.
+  Matrix size_of_mixed_context(const Matrix& weights, size_t key_head,
+                               std::span<const double> term_sizes) const {
     Matrix sizes(weights.rows(), shape_.head_width);
     for (size_t i = 0; i < sizes.rows(); ++i) {
-      const auto row = weights.row(i);
-      const double concentration = std::inner_product(row.begin(), row.end(), row.begin(), 0.0);
+      double concentration = 0;
+      double most = 0;
+      for (size_t key = 0; key < weights.cols(); ++key) {
+        concentration += square(weights(i, key));
+        most += std::abs(weights(i, key)) * term_sizes[key];
+      }
       for (size_t j = 0; j < sizes.cols(); ++j) {
         const size_t col = key_head * shape_.head_width + j;
-        sizes(i, j) = std::sqrt(known_.value_terms(0, col) + concentration * known_.value_terms(1, col));
+        sizes(i, j) = std::min(
+            std::sqrt(known_.value_terms(0, col) + concentration * known_.value_terms(1, col)), most);
       }
     }
     return sizes;

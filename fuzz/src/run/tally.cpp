@@ -48,11 +48,12 @@ Matrix shown_expectation(const Trial& trial) {
 
 void lead_with_a_wrong_shape(const Trials& failing, Report& report) {
   const auto found = std::ranges::find(failing, Trial::kWrongShape, &Trial::symptom);
-  if (found == failing.end()) return;
-  const Trial& trial = **found;
+  const bool is_alone = report.cases.size() == 1;  // A square output then has only its values to show it.
+  if (found == failing.end() && !(is_alone && failing[0]->symptom() == Trial::kWrongValues)) return;
+  const Trial& trial = is_alone ? *failing[0] : **found;
   const bool is_transposed = trial.accepts(transposed(trial.reply.output));
   if (is_transposed) report.probing.reset();  // Only square probes could be read, and they were misread.
-  if (!is_transposed && report.cases.size() == 1) return;  // The counterexample comes next, and says so.
+  if (is_alone && !is_transposed) return;     // The counterexample comes next, and says the same.
   report.notes.insert(report.notes.begin(),
                       fmt::format("In {} it {}.{}", trial.name, trial.failure(),
                                   is_transposed ? " Transposed, that output is right." : ""));
