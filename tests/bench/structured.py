@@ -274,7 +274,7 @@ def _(case, d, width):
     put_on_boundaries(case)
 
 
-# Nothing shortens the sums in these, whose numbers have thousands of bits. They are timed at one shape.
+# These need numbers of over a thousand bits. They are timed at one shape.
 DEEP = {}
 
 

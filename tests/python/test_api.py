@@ -79,11 +79,11 @@ def test_a_long_call_releases_the_gil_and_stops_on_ctrl_c():
     # A background job starts with SIGINT ignored.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     rng = np.random.default_rng(0)
-    wild = np.ldexp(rng.standard_normal((300, 300)), rng.integers(-1000, 50, (300, 300)))
+    latents, feats, *weights = (rng.standard_normal((rows, 4)) for rows in (8192, 10**6, 4, 4, 4, 4))
     threading.Timer(0.2, _thread.interrupt_main).start()
     start = time.monotonic()
     with pytest.raises(KeyboardInterrupt):
-        exact(wild, wild, wild, wild, wild, wild * 2.0**-200, 1)  # Every entry needs very long integers.
+        exact(latents, feats, *weights, 4)  # 3e10 exponentials.
     signal.signal(signal.SIGINT, before)
     assert time.monotonic() - start < 5, "the interrupt came only after the call"
 
