@@ -55,7 +55,7 @@ def test_near_ties_agree_with_mpmath(oracle, first):
     assert sum(answer_in_mpmath(*c, digits=20)[1] != a[1] for c, a in zip(cases, answers, strict=True)) > 15
 
 
-def test_numbers_too_small_for_a_first_pass_still_decide(oracle):
+def test_numbers_that_are_left_out_at_first_still_decide(oracle):
     cases = [near_tie_case(seed) for seed in range(60)]
     for i, case in enumerate(cases):
         case[1 + i % 5] = [[x or 2.0**-300 for x in row] for row in case[1 + i % 5]]
@@ -203,8 +203,8 @@ def test_a_golden_with_a_digit_from_an_assumed_tie_fails(oracle):
     assert "stored 0.0938, true 0.0937" in oracle("golden", "verify", "g", code=1).stdout
 
 
-def test_the_sign_of_tiny_values_decides(oracle):
-    """The large terms cancel in every other case, so that far smaller ones decide."""
+def test_the_sign_of_tiny_values_survives_leaving_numbers_out(oracle):
+    """The large terms cancel in every other case, so that the numbers which are left out at first decide."""
     cases = []
     for seed in range(60):
         rng = np.random.default_rng(seed)

@@ -2,8 +2,8 @@
 // boundary. Inputs are dyadic rationals, so scores and values are exact integers (`exact_matrix`, `blocks`).
 // Keys with equal scores are grouped (`ranking`), which splits an entry into a rational part and a sum of
 // exponentials (`entry`). That sum is bounded at any precision (`exponential`), or shown to vanish
-// (`series`). `linear` first takes the options out of the block, and `faint` and `long_pass` are shortcuts.
-// docs/proof.md has the argument.
+// (`series`). `linear` first takes the options out of the block, and `faint`, `trim` and `long_pass` are
+// shortcuts. docs/proof.md has the argument.
 #pragma once
 
 #include <functional>

@@ -3,7 +3,6 @@
 // a rational part and a tail. Heads with the same total share one tail, since their Z_g add.
 #include "exact/entry.hpp"
 
-#include <cfloat>
 #include <cmath>
 
 #include "exact/series.hpp"
@@ -227,21 +226,20 @@ std::optional<Rounded> round_entry(const Terms& terms) {
   return below == above ? std::optional(Rounded{below}) : std::nullopt;
 }
 
-Interval enclose_entry(const Terms& terms) {
+Interval enclose_entry(const Terms& terms, int smallest) {
   constexpr int kBits = 104;
   const Parts parts = split(terms);
   for (int bits = Attention::kFirstBits;; bits *= 2) {
     const auto [centre, radius] = parts.estimate(bits);
     const int size = bit_count(abs(centre));
     const int exponent = terms.unit - bits;
-    if (radius != 0 && bit_count(radius) > size - kBits && bit_count(radius) + exponent > DBL_MIN_EXP)
-      continue;
+    if (radius != 0 && bit_count(radius) > size - kBits && bit_count(radius) + exponent > smallest) continue;
     const int dropped = std::max(0, size - 2 * kBits);
     const Integer kept = centre / power_of_two(dropped);
     const auto first = kept.convert_to<double>();
     const auto second = Integer(kept - Integer(first)).convert_to<double>();
     Interval near = exact_sum(std::ldexp(first, exponent + dropped), std::ldexp(second, exponent + dropped));
-    near.radius = 0x1p-101 * std::abs(near.hi) + std::ldexp(2.0, DBL_MIN_EXP);
+    near.radius = 0x1p-101 * std::abs(near.hi) + std::ldexp(2.0, smallest);
     return near;
   }
 }

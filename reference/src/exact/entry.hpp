@@ -35,7 +35,7 @@ std::int64_t nearest_step(const Integer& numerator, const Integer& denominator);
 /// Gives nothing if no proof is found within the limit on work.
 std::optional<Rounded> round_entry(const Terms& terms);
 
-/// To about 30 digits, or to about the smallest normal double.
-Interval enclose_entry(const Terms& terms);
+/// To about 30 digits, or to about 2^smallest.
+Interval enclose_entry(const Terms& terms, int smallest);
 
 }  // namespace resampler::exact

@@ -22,8 +22,7 @@ class LongPass {
   }
 
   /// Of up to kStripWidth rows. Returns whether it settled any entry.
-  bool settle(Indices rows, const IsWanted& is_open, PartialAnswer& answer) const {
-    const std::vector<size_t> cols = wanted_columns(rows, index_range(0, linear_.wo.cols()), is_open);
+  bool settle(Indices rows, Indices cols, PartialAnswer& answer) const {
     const size_t width = linear_.head_width;
     const auto wo = [&](size_t j, size_t k) { return linear_.wo(heads_[k / width] + k % width, cols[j]); };
     const Vectors attention = numbers_.times({cols.size(), wo, wo_}, joined_heads(rows));
@@ -37,7 +36,7 @@ class LongPass {
     bool settled_any = false;
     for (size_t i = 0; i < rows.size(); ++i) {
       for (size_t j = 0; j < cols.size(); ++j) {
-        if (!is_open({rows[i], cols[j]})) continue;
+        if (!answer.is_open({rows[i], cols[j]})) continue;
         const Integer centre = residual.at(i, cols[j], unit) + FixedPoint::units_of(attention[i], j) * step;
         const std::int64_t nearest = nearest_step(centre - radius, one);
         if (nearest != nearest_step(centre + radius, one)) continue;
@@ -139,7 +138,7 @@ class LongPass {
 };
 
 bool has_a_wide_range(const Matrix* matrix) {
-  constexpr double kWide = 0x1p-80;  // Arbitrary: far beyond what random numbers span.
+  constexpr double kWide = 0x1p-300;  // Arbitrary: up to about here, exact numbers are the faster.
   const double least = kWide * largest_size(matrix->cells());
   return std::ranges::any_of(matrix->cells(), [&](double x) { return x != 0 && std::abs(x) < least; });
 }
@@ -151,7 +150,7 @@ void settle_by_long_passes(const Linear& linear, const IsWanted& is_open, Partia
                             &linear.wv,      &linear.wo,      &linear.residual};
   if (std::ranges::none_of(matrices, has_a_wide_range)) return;
   // Arbitrary. The last reaches terms that are smaller than the rest by a double's whole range.
-  constexpr std::array kBits{240, 640, 1440};
+  constexpr std::array kBits{640, 1440};
   for (const int bits : kBits) {
     std::vector<size_t> rows = answer.open_rows();
     const std::vector<size_t> cols = wanted_columns(rows, index_range(0, linear.wo.cols()), is_open);
@@ -159,13 +158,15 @@ void settle_by_long_passes(const Linear& linear, const IsWanted& is_open, Partia
     std::vector<size_t> heads = heads_that_reach(linear, cols);
     if (heads.empty()) return;
     const LongPass pass(linear, std::move(heads), bits);
-    // No precision settles a tie, so a dear pass must first prove its worth on one row.
-    const size_t tried = bits == kBits[0] ? 0 : 1;
-    if (!pass.is_precise() || (tried > 0 && !pass.settle({rows.data(), tried}, is_open, answer))) continue;
-    for (size_t first = tried; first < rows.size(); first += kStripWidth) {
+    // No precision settles a tie, so a pass must first prove its worth on a few entries.
+    constexpr size_t kEntriesToTry = 8;  // Arbitrary.
+    std::vector<size_t> few = wanted_columns({rows.data(), 1}, cols, is_open);
+    few.resize(std::min(few.size(), kEntriesToTry));
+    if (!pass.is_precise() || !pass.settle({rows.data(), 1}, few, answer)) continue;
+    for (size_t first = 0; first < rows.size(); first += kStripWidth) {
       checkpoint({"long arithmetic", first, rows.size()});
-      pass.settle(std::span(rows).subspan(first, std::min(kStripWidth, rows.size() - first)), is_open,
-                  answer);
+      const Indices some = std::span(rows).subspan(first, std::min(kStripWidth, rows.size() - first));
+      pass.settle(some, wanted_columns(some, cols, is_open), answer);
     }
   }
 }
