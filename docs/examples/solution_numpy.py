@@ -33,5 +33,5 @@ def resampler_forward(
     Wo: ArrayLike,
     num_heads: int,
 ) -> Array:
-    L, X, wq, wk, wv, wo = map(np.asarray, (latents, feats, Wq, Wk, Wv, Wo))
+    L, X, wq, wk, wv, wo = (np.asarray(x, float) for x in (latents, feats, Wq, Wk, Wv, Wo))
     return np.round(block(L, X, wq, wk, wv, wo, num_heads), 4)

@@ -42,6 +42,27 @@ TEST(Product, APackedFactorGivesPartsOfTheSumAndCountsItsEntries) {
   }
 }
 
+TEST(Product, OfSquaresKeepsFiveDigitsWhateverTheSizes) {
+  const auto squared = [](const Matrix& m) { return entrywise(std::multiplies(), m, m); };
+  for (const int span : {0, 25, 49, 52, 80, 200}) {  // Floats are used up to about 50.
+    for (const int shift : {-230, -90, 0, 150}) {
+      for (const size_t cols : {1, 17, 403}) {
+        // Each row of a and each column of b has its own size, so that no sum has a large term to hide in.
+        Matrix a = whole_numbers(7, 261, 1);
+        Matrix b = whole_numbers(261, cols, 2);
+        for (double& x : a.cells()) x = std::ldexp(x / 3, shift);
+        for (double& x : a.row(3)) x = std::ldexp(x, -span);
+        for (size_t k = 0; k < b.rows(); ++k) b(k, cols / 2) = std::ldexp(b(k, cols / 2), -span);
+        const PackedFactor factor(Operand::of(b).transposed(), false);
+        const auto is_near = [](double x, double y) { return std::abs(x - y) <= 1e-5 * y + 1e-300; };
+        EXPECT_TRUE(std::ranges::equal(PackedSquares(factor).times_squares_of(a).cells(),
+                                       plain_product(squared(a), squared(b)).cells(), is_near))
+            << span << " " << shift << " " << cols;
+      }
+    }
+  }
+}
+
 TEST(LargestSize, CountsANanAsInfinite) {
   std::vector<double> numbers(37, 0.5);
   numbers[20] = -3;

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <functional>
+#include <optional>
 
 #include "resampler/matrix.hpp"
 
@@ -54,6 +55,8 @@ class PackedFactor {
   Matrix times(const Operand& a, size_t first = 0) const;
 
  private:
+  friend class PackedSquares;
+
   static constexpr size_t kLine = 8;
   struct alignas(kLine * sizeof(double)) Line {
     std::array<double, kLine> numbers;
@@ -70,6 +73,23 @@ class PackedFactor {
   size_t stride_ = 0;          // From one depth to the next; 0 if it is sparse.
   std::vector<Place> places_;  // Of a sparse one's entries, by depth.
   std::vector<Line, LeavesUnset<Line>> lines_;
+};
+
+/// The squares of a factor's entries, for one thread. It refers to the factor.
+class PackedSquares {
+ public:
+  explicit PackedSquares(const PackedFactor& b);
+
+  /// Their product with the squares of a's entries, to within a thousandth: float32 is twice as fast, and is
+  /// used unless the sizes in a factor are too far apart for it.
+  Matrix times_squares_of(MatrixView a);
+
+ private:
+  const PackedFactor& b_;
+  std::optional<double> scale_;  // Of b's entries, if there are floats.
+  size_t stride_;                // Of the floats, in doubles.
+  std::vector<PackedFactor::Line, LeavesUnset<PackedFactor::Line>> floats_;
+  std::optional<PackedFactor> doubles_;  // Made when first needed.
 };
 
 /// What one thread does of a product: some columns of the result, for which it packs the second factor once,

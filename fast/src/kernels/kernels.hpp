@@ -41,6 +41,9 @@ enum class Write { kReplace, kAdd };
 /// c = a b, or c += a b, over `cols` columns; in double-double if c is.
 void multiply(const Operand& a, const Panel& b, const Panel& c, size_t cols, Write write = Write::kReplace);
 
+/// c = a b in float32. The place of each double holds two floats: neighbours in b and c, and twins in a.
+void multiply_floats(const Operand& a, const Panel& b, const Panel& c, size_t cols);
+
 /// The running softmax of each column: rows of a Panel.
 enum SoftmaxRow : size_t { kTop, kTotal, kFactor, kSoftmaxRows };
 

@@ -72,12 +72,19 @@ void multiply_columns(const Operand& a, const Panel& b, const Panel& c, size_t c
   }
 }
 
-void Multiply(const Operand& a, const Panel& b, const Panel& c, size_t cols, Write write) {
+template <class Tile>
+void multiply_by(const Operand& a, const Panel& b, const Panel& c, size_t cols, Write write) {
   const size_t block = even_part(cols, kColumnBlock, 4 * kLanes);
-  const auto run = c.lo != nullptr ? multiply_columns<CompensatedTile> : multiply_columns<PlainTile>;
-  for (size_t col = 0; col < cols; col += block) {
-    run(a, b.at(0, col), c.at(0, col), std::min(block, cols - col), write);
-  }
+  for (size_t col = 0; col < cols; col += block)
+    multiply_columns<Tile>(a, b.at(0, col), c.at(0, col), std::min(block, cols - col), write);
+}
+
+void Multiply(const Operand& a, const Panel& b, const Panel& c, size_t cols, Write write) {
+  (c.lo != nullptr ? multiply_by<CompensatedTile> : multiply_by<PlainTile<double>>)(a, b, c, cols, write);
+}
+
+void MultiplyFloats(const Operand& a, const Panel& b, const Panel& c, size_t cols) {
+  multiply_by<PlainTile<float>>(a, b, c, cols, Write::kReplace);
 }
 
 void SumSquares(const Operand& a, double* sums) { reduce_rows<SumOfSquares>(a, sums); }
@@ -89,10 +96,15 @@ HWY_AFTER_NAMESPACE();
 namespace resampler::kernels {
 
 HWY_EXPORT(Multiply);
+HWY_EXPORT(MultiplyFloats);
 HWY_EXPORT(SumSquares);
 
 void multiply(const Operand& a, const Panel& b, const Panel& c, size_t cols, Write write) {
   HWY_DYNAMIC_DISPATCH(Multiply)(a, b, c, cols, write);
+}
+
+void multiply_floats(const Operand& a, const Panel& b, const Panel& c, size_t cols) {
+  HWY_DYNAMIC_DISPATCH(MultiplyFloats)(a, b, c, cols);
 }
 
 void sum_squares(const Operand& a, double* sums) { HWY_DYNAMIC_DISPATCH(SumSquares)(a, sums); }

@@ -60,9 +60,15 @@ HWY_INLINE void sweep(const TileJob& job, const double* b, Step step) {
   for (size_t rest = job.a.depth % kStepsPerRound; rest > 0; --rest) cursor.advance(step);
 }
 
+/// With float as the Lane, each double's place holds two floats.
+template <class Lane>
 struct AddProduct {
+  static HWY_INLINE auto lanes(Vec v) { return hn::BitCast(hn::Repartition<Lane, Tag>(), v); }
+
   Vec* sums;
-  HWY_INLINE void operator()(Vec a, Vec b, size_t i) const { sums[i] = hn::MulAdd(a, b, sums[i]); }
+  HWY_INLINE void operator()(Vec a, Vec b, size_t i) const {
+    sums[i] = hn::BitCast(kTag, hn::MulAdd(lanes(a), lanes(b), lanes(sums[i])));
+  }
 };
 
 /// While a sum stays within a factor 2 of its start, before - after is exact (Sterbenz), so a second fused
@@ -77,12 +83,13 @@ struct AddProductExactly {
   }
 };
 
-template <size_t Vectors, class Number>
-HWY_INLINE void finish(const Panel& c, Write write, size_t index, Number sum) {
-  const Panel at = c.at(index / Vectors, index % Vectors * kLanes);
-  (write == Write::kAdd ? sum + Number::read(at) : sum).write(at);
+/// Where a tile's sum of this index belongs.
+template <size_t Vectors>
+HWY_INLINE Panel place_of(const Panel& c, size_t index) {
+  return c.at(index / Vectors, index % Vectors * kLanes);
 }
 
+template <class Lane>
 struct PlainTile {
   static constexpr size_t kVectors = kAccumulatorsPerRow;
 
@@ -95,10 +102,14 @@ struct PlainTile {
     RESAMPLER_UNROLLED for (Vec& sum : sums) sum = splat(0);
     const Panel c = job.c.rounded();
     RESAMPLER_UNROLLED for (size_t row = 0; row < Rows; ++row) __builtin_prefetch(c.at(row, 0).hi, 1);
-    sweep<Rows, Vectors>(job, job.b.hi, AddProduct{sums});
+    sweep<Rows, Vectors>(job, job.b.hi, AddProduct<Lane>{sums});
     const Write write = job.write;
     RESAMPLER_UNROLLED for (size_t i = 0; i < Rows * Vectors; ++i) {
-      finish<Vectors>(c, write, i, Single{sums[i]});
+      double* const to = place_of<Vectors>(c, i).hi;
+      if (write == Write::kAdd)
+        sums[i] =
+            hn::BitCast(kTag, hn::Add(AddProduct<Lane>::lanes(sums[i]), AddProduct<Lane>::lanes(load(to))));
+      store(sums[i], to);
     }
   }
 };
@@ -123,11 +134,13 @@ class CompensatedTile {
       errors[i] = splat(0);
     }
     sweep<Rows, Vectors>(job, job.b.hi, AddProductExactly{sums, errors});
-    if (job.b.lo != nullptr) sweep<Rows, Vectors>(job, job.b.lo, AddProduct{errors});
+    if (job.b.lo != nullptr) sweep<Rows, Vectors>(job, job.b.lo, AddProduct<double>{errors});
     const Panel c = job.c;
     const Write write = job.write;
     RESAMPLER_UNROLLED for (size_t i = 0; i < Rows * Vectors; ++i) {
-      finish<Vectors>(c, write, i, two_sum(hn::Sub(sums[i], offset<Vectors>(job, i)), errors[i]));
+      const Panel to = place_of<Vectors>(c, i);
+      const Pair sum = two_sum(hn::Sub(sums[i], offset<Vectors>(job, i)), errors[i]);
+      (write == Write::kAdd ? sum + Pair::read(to) : sum).write(to);
     }
   }
 

@@ -16,16 +16,6 @@ namespace {
 /// whose logarithm is evenly spread.
 constexpr double kMeanTruncation = 0.72;
 
-void write_squares(std::span<const double> from, std::span<double> to) {
-  std::ranges::transform(from, to.begin(), [](double x) { return x * x; });
-}
-
-Matrix squared(MatrixView m) {
-  Matrix squares = Matrix::unset(m.rows(), m.cols());
-  write_squares(m.cells(), squares.cells());
-  return squares;
-}
-
 /// How many entries of each row are not zero. Adding a zero rounds nothing.
 std::vector<double> counts_by_row(MatrixView m) {
   return collect(index_range(0, m.rows()), [&](size_t i) {
@@ -36,7 +26,7 @@ std::vector<double> counts_by_row(MatrixView m) {
 /// Some columns of the second factor, in each form that the noise needs.
 struct Columns {
   Columns(const Noise& noise, const NoisyFactor& b, const ProductPart& part)
-      : value(part.pack(b.value)), squares(value.rewritten(write_squares)), counts(value.counts()) {
+      : value(part.pack(b.value)), squares(value), counts(value.counts()) {
     if (b.sigma.data != nullptr) {
       sigma = part.pack(b.sigma);
     } else if (const Matrix error =
@@ -44,12 +34,14 @@ struct Columns {
                error.rows() > 0) {
       sigma = value.rewritten([&](auto /*from*/, auto to) { std::ranges::copy(error.cells(), to.begin()); });
     }
-    if (sigma) variance = sigma->rewritten(write_squares);
+    if (sigma) variance.emplace(*sigma);
   }
 
-  PackedFactor value, squares;
+  PackedFactor value;
+  PackedSquares squares;
   std::vector<double> counts;
-  std::optional<PackedFactor> sigma, variance;
+  std::optional<PackedFactor> sigma;
+  std::optional<PackedSquares> variance;
 };
 
 /// A long sum can swell and then cancel, as over a ramp, so it is followed by quarters.
@@ -152,26 +144,25 @@ Noisy Noise::product(const Noisy& a, const NoisyFactor& b, const Matrix& start) 
   std::mutex counting;
   double most_terms = 0;
   const auto multiply_part = [&](const ProductPart& part) {
-    const Columns columns(*this, b, part);
+    Columns columns(*this, b, part);
     part.for_each_tile([&](size_t first, size_t count) {
       checkpoint();
       const MatrixView values = MatrixView(a.value).some_rows(first, count);
-      const Matrix squares = squared(values);
       const std::vector<double> counts = counts_by_row(values);
       const Course course(Operand::of(values), columns);
       const Operand starts =
           start.rows() == 0
               ? Operand()
               : Operand::of(start).take_rows(first, count).take_depth(part.first_col, part.cols);
-      Matrix variance = own_variance(*this, columns.squares.times(Operand::of(squares)), counts,
-                                     columns.counts, course, starts, operand_shrinkage);
+      Matrix variance = own_variance(*this, columns.squares.times_squares_of(values), counts, columns.counts,
+                                     course, starts, operand_shrinkage);
       if (!a.is_exact()) {
         const MatrixView sigma = MatrixView(a.sigma).some_rows(first, count);
-        add_inherited(variance, columns.squares.times(Operand::of(squared(sigma))),
+        add_inherited(variance, columns.squares.times_squares_of(sigma),
                       columns.value.times(Operand::of(sigma)));
       }
       if (columns.sigma && columns.variance) {
-        add_inherited(variance, columns.variance->times(Operand::of(squares)),
+        add_inherited(variance, columns.variance->times_squares_of(values),
                       columns.sigma->times(Operand::of(values)));
       }
       for (double& x : variance.cells()) x = std::sqrt(x);

@@ -15,6 +15,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+constexpr auto kOnAThreadIfOneStarts = std::launch::async | std::launch::deferred;
+
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
@@ -111,8 +113,7 @@ class TrialMaker {
       numbers += shape.numbers();
       if (threads_for(work(shape)) == 1 || numbers > kMostNumbers) return;
       if (ahead_.contains(next)) continue;
-      // It is deferred only if no thread can start.
-      ahead_[next] = std::async(std::launch::async | std::launch::deferred, [this, next] {
+      ahead_[next] = std::async(kOnAThreadIfOneStarts, [this, next] {
         const Observer stop([this](const Progress&) {
           if (stopping_) throw std::runtime_error("no longer needed");
         });
@@ -132,6 +133,29 @@ class TrialMaker {
   std::map<size_t, std::future<Made>> ahead_;  // Last, since its destructor waits for the threads.
 };
 
+/// Adds trials to a tally. Faults are planted in a large one on another thread, while the code runs on the
+/// next.
+class Tallying {
+ public:
+  explicit Tallying(Tally& tally) : tally_(tally) {}
+
+  /// With every trial so far.
+  Tally& finished() {
+    if (adding_.valid()) adding_.get();
+    return tally_;
+  }
+
+  void add(const std::shared_ptr<const Trial>& trial, std::string_view family) {
+    Tally& tally = finished();
+    if (threads_for(work(trial->shape)) == 1) return tally.add(trial, family);
+    adding_ = std::async(kOnAThreadIfOneStarts, [&tally, trial, family] { tally.add(trial, family); });
+  }
+
+ private:
+  Tally& tally_;
+  std::future<void> adding_;
+};
+
 }  // namespace
 
 std::shared_ptr<Trial> send(const Implementation& implementation, std::shared_ptr<Trial> trial) {
@@ -143,28 +167,30 @@ void send_suite(const Implementation& implementation, const Suite& suite, Patien
   Pace pace(patience.seconds);
   Failures failures;
   TrialMaker maker(suite, tally.contract());
+  Tallying tallying(tally);
   for (size_t index = 0; index < suite.size() && !failures.are_enough(index); ++index) {
     checkpoint({"cases", index, suite.size()});
     if (!(patience.spares_essential && suite.is_essential(index)) &&
         pace.would_take_too_long(suite.shape_at(index))) {
-      tally.skip_for_time();
+      tallying.finished().skip_for_time();
       continue;
     }
     const auto [family, trial] = maker.take(index);
     if (!trial->expected.is_fair) {  // Unusual limits can push a generated case out of the type's range.
-      tally.skip(1);
+      tallying.finished().skip(1);
       continue;
     }
     const auto start = Clock::now();
     Reply reply = implementation.run(trial->arguments);
     if (reply.kind == Reply::kTimeout && pace.explains_a_timeout(trial->shape))
-      return tally.run_out_of_time(*trial);
+      return tallying.finished().run_out_of_time(*trial);
     if (reply.kind == Reply::kOutput) pace.record(trial->shape, seconds_since(start));
     trial->receive(std::move(reply));
-    tally.add(trial, family);
+    tallying.add(trial, family);
     failures.add(*trial);
-    if (trial->reply.ends_process && !implementation.restart) return;
+    if (trial->reply.ends_process && !implementation.restart) break;
   }
+  tallying.finished();
 }
 
 bool send_repeats(const Implementation& implementation, const Suite& suite, Patience patience, Tally& tally) {
