@@ -37,8 +37,8 @@ def assert_python_install_works(run, requirement):
 
 
 def test_the_wheel(run, tmp_path):
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT)
-    (wheel,) = tmp_path.glob("*.whl")
+    run(ROOT / "dev", "wheel")
+    (wheel,) = ROOT.glob("build/wheel/*manylinux*.whl")
     names = zipfile.ZipFile(wheel).namelist()
     assert "resampler_oracle/py.typed" in names
     assert {"LICENSE", "fmt.txt", "Highway.txt", "minizip.txt"} <= {Path(name).name for name in names}

@@ -4,7 +4,6 @@ import subprocess
 import sys
 import threading
 import time
-import tracemalloc
 from fractions import Fraction
 
 import ml_dtypes
@@ -12,7 +11,7 @@ import numpy as np
 import pytest
 
 import resampler_oracle
-from cases import NAMES, arguments, golden, random_tensors, write
+from cases import NAMES, arguments, golden, write
 from resampler_oracle import check, compare, exact, fast, resampler_forward
 from wrong import WRONG, Correct
 
@@ -45,13 +44,18 @@ def test_no_feats_and_keyword_arguments():
 
 
 def test_float64_arrays_are_not_copied():
-    tensors = random_tensors(1, 50_000, 16)
-    tensors["feats"].flags.writeable = False
-    tracemalloc.start()
-    fast(*tensors.values(), 2)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < tensors["feats"].nbytes / 10
+    """By the peak memory of a fresh process, which sees the library's own allocations too."""
+    script = """
+import re, numpy as np, resampler_oracle as oracle
+peak = lambda: 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+feats, weight = np.ones((500_000, 16)), np.eye(16)
+feats.flags.writeable = False
+before = peak()
+for engine in (oracle.fast, oracle.exact):
+    engine(weight[:1] / 3, feats, weight, weight, weight, weight, 2)
+print((peak() - before) / feats.nbytes)
+"""
+    assert float(subprocess.check_output([sys.executable, "-c", script])) < 0.25
 
 
 @pytest.mark.parametrize(
