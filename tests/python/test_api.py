@@ -55,7 +55,7 @@ for engine in (oracle.fast, oracle.exact):
     engine(weight[:1] / 3, feats, weight, weight, weight, weight, 2)
 print((peak() - before) / feats.nbytes)
 """
-    assert float(subprocess.check_output([sys.executable, "-c", script])) < 0.25
+    assert float(subprocess.check_output([sys.executable, "-c", script])) < 0.1
 
 
 @pytest.mark.parametrize(
