@@ -91,5 +91,6 @@ def test_no_descendant_outlives_an_interrupt(program, number):
 def test_the_callers_plumbing_is_left_alone(program, redirect):
     write("log", "earlier\n")
     script = f'"$0" check {wrapped_solution("return right(*a)")} --cases 3 {redirect}'
-    subprocess.run(["bash", "-ec", script, program], check=True)
+    # Bash may not wait for `cat`, but reading to the end of the stderr that it inherits does.
+    subprocess.run(["bash", "-ec", script, program], check=True, stderr=subprocess.PIPE)
     assert Path("log").read_text().startswith("earlier\nPASS")
